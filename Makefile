@@ -6,13 +6,20 @@ FILES := $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*' | sort | c
 BENCHMARKS := step_speed lasso_speed step_scale lasso_scale robustness estimator_sizes \
 	versus_metric_learn
 
-.PHONY: demo test lint bench accuracy
+.PHONY: demo test test-slow test-all lint bench accuracy
 
 demo: .venv/linked-$(FILES)
 	@$(BIN)/cvxmetric check
 
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
 test: .venv/extra-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/extra-dev
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: .venv/extra-dev
 	$(BIN)/ruff check .

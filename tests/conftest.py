@@ -7,6 +7,8 @@ from hypothesis import settings
 # The tests run one process a core, where more threads would only wait for each other.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
+pytest_plugins = ["shared_fixtures"]
+
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

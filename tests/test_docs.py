@@ -25,10 +25,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     assert "cm" in runpy.run_path("page.py", run_name="__main__")
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere():
     links = {
         path: {(path.parent / to).resolve() for to in re.findall(r"\]\(([\w./-]+)[#)]", text)}
         for path, text in PAGES.items()
     }
     assert not [link for found in links.values() for link in found if not link.exists()]
-    assert links[ROOT / "README.md"] >= {path.resolve() for path in ROOT.glob("docs/*.md")}

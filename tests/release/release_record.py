@@ -36,7 +36,9 @@ def parameters(function):
         listed = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in listed]
+    return [
+        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in listed
+    ]
 
 
 def members(kind):

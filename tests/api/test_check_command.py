@@ -57,6 +57,15 @@ def test_every_method_passes_on_the_digits(check, three_digits, method):
     assert json.loads(out)["reports"][0]["name"] == method
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_every_solver_of_every_method_passes_on_the_full_digits(check, method):
+    status, out, _ = check("--method", method, "--json")
+    assert status == 0, out
+    solvers = {row["solver"] for row in json.loads(out)["reports"][0]["rows"]}
+    assert method != "MKE" or {"scs", "pdhg"} <= solvers
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
