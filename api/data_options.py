@@ -42,6 +42,9 @@ Decimal = Annotated[str | None, _option("--decimal", ".|,", "The CSV files' deci
 Encoding = Annotated[
     str | None, _option("--encoding", "NAME", "The CSV files' encoding, if it is not UTF-8.")
 ]
+MissingViews = Annotated[
+    bool, _option("--missing-views", None, "Accept samples that lack a whole view.")
+]
 
 
 def load_data(
@@ -53,6 +56,7 @@ def load_data(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    missing_views: bool = False,
 ) -> Dataset:
     """`cvxmetric.load`, with each of its warnings as one line on standard error."""
     from cvxmetric.datasets import load
@@ -67,6 +71,7 @@ def load_data(
             header=header,
             decimal=decimal,
             encoding=encoding,
+            missing_views=missing_views,
         )
 
 

@@ -38,7 +38,7 @@ class Dataset:
         return f"<Dataset {self.name}: {len(self.y)} samples, {classes} classes, views {views}>"
 
 
-def assemble(name: str, views: dict[str, Any], y: NDArray[Any]) -> Dataset:
+def assemble(name: str, views: dict[str, Any], y: NDArray[Any], gaps: bool = False) -> Dataset:
     """Check views that are samples by features, dense or sparse, and make them float64."""
     Budget().spend(sum(math.prod(view.shape) for view in views.values()))
     arrays = []
@@ -49,8 +49,14 @@ def assemble(name: str, views: dict[str, Any], y: NDArray[Any]) -> Dataset:
             raise ValueError(f"view {view_name!r} is empty")
         dense = view.astype(np.float64).toarray(order="C") if sparse.issparse(view) else view
         array = np.ascontiguousarray(dense, dtype=np.float64)
-        if not np.isfinite(array).all():
-            row, column = np.unravel_index(np.isfinite(array).argmin(), array.shape)
+        absent = np.isnan(array).all(axis=1, keepdims=True)
+        if absent.any() and not gaps:
+            raise ValueError(
+                f"sample {absent.argmax() + 1} (counting from 1) is all NaN in view {view_name!r}; "
+                f"if samples may lack a view, pass {option('missing_views', True)}"
+            )
+        if not (sound := np.isfinite(array) | absent).all():
+            row, column = np.unravel_index(sound.argmin(), array.shape)
             raise ValueError(
                 f"view {view_name!r} has {'NaN' if np.isnan(array[row, column]) else 'infinity'} "
                 f"at sample {row + 1}, feature {column + 1} (counting from 1)"

@@ -20,6 +20,7 @@ class Options:
     header: bool | None = None
     decimal: str | None = None
     encoding: str = "utf-8-sig"
+    missing_views: bool = False
 
     def __post_init__(self) -> None:
         allowed: dict[str, tuple[Any, Any]] = {
@@ -59,7 +60,7 @@ def as_names(given: Any) -> list[str] | None:
 def option(name: str, value: str | bool | Sequence[str | int]) -> str:
     """An option as Python and the command line spell it: labels='gt' (--labels gt)."""
     if isinstance(value, bool):
-        return f"{name}={value} (--{'' if value else 'no-'}{name})"
+        return f"{name}={value} (--{'' if value else 'no-'}{name.replace('_', '-')})"
     text = value if isinstance(value, str) else ",".join(map(str, value))
     flag = text if re.fullmatch(r"[\w.,/-]+", text) else repr(text)
     return f"{name}={value!r} (--{name} {flag})"

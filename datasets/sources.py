@@ -28,6 +28,7 @@ def load(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    missing_views: bool = False,
 ) -> Dataset:
     """Read a .mat, .npz or CSV file, or a folder with one CSV a view and a label file.
 
@@ -39,6 +40,7 @@ def load(
     samples: "rows" or "columns", for square matrices and for a folder of transposed tables.
     ignore: CSV columns that are not features.
     header, decimal, encoding: of CSV files. The default encoding is UTF-8.
+    missing_views: accept a sample whose whole view is NaN, and leave it so.
     """
     if not isinstance(source, str | os.PathLike):
         raise ValueError(f"source must be a path or 'handwritten', not {type(source).__name__}")
@@ -50,6 +52,7 @@ def load(
         header=header,
         decimal=decimal,
         encoding=encoding or Options.encoding,
+        missing_views=missing_views,
     )
     path = HANDWRITTEN if source == "handwritten" else Path(source).expanduser()
     with about(source if isinstance(source, str) else path):

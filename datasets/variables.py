@@ -33,11 +33,12 @@ def from_variables(name: str, variables: Variables, options: Options) -> Dataset
     rest = {key: value for key, value in variables.items() if key != label_name}
     views = _named_views(rest, chosen or _view_variables(rest, len(y)))
     views = _with_samples_as_rows(views, len(y), label_name, options.samples)
-    data = assemble(name, views, y)
+    data = assemble(name, views, y, options.missing_views)
     if options.widths and options.widths != data.widths:
         if len(views) > 1:
             raise ValueError(f"the views have the widths {data.widths}, not {options.widths}")
-        return assemble(name, split_by_widths(data.views[0], options.widths), y)
+        views = split_by_widths(data.views[0], options.widths)
+        return assemble(name, views, y, options.missing_views)
     return data
 
 

@@ -260,3 +260,11 @@ def test_published_files(shared_data, raw, prepared, order):
     assert_array_equal(data.y - 1, expected.y)
     for view, k in zip(data.views, order, strict=True):
         assert_allclose(view[::7], expected.views[k][::7], rtol=1e-4, atol=1e-5)
+
+
+def test_a_sample_may_lack_a_whole_view_if_asked(saved):
+    lacking = np.where(np.arange(6)[:, None] == 2, np.nan, A)
+    path = saved(X=[lacking, B], y=Y)
+    with pytest.raises(ValueError, match=r"sample 3 .*missing_views=True \(--missing-views\)"):
+        cm.load(path)
+    assert_array_equal(cm.load(path, missing_views=True).views[0], lacking)
