@@ -6,4 +6,6 @@ which only solves does not wait for scikit-learn, pandas or CVXPY.
 
 import lazy_loader
 
+from cvxmetric import moved  # noqa: F401  (installs the import hook)
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

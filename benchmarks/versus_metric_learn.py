@@ -29,7 +29,7 @@ import cvxmetric as cm
 from cvxmetric.estimators.pairs import nearest_neighbours, random_pairs
 from cvxmetric.formulations.logdet import ITMLProblem
 from cvxmetric.formulations.mmc import MMCProblem
-from cvxmetric.formulations.triplet_methods import LMNNProblem
+from cvxmetric.formulations.triplets.methods import LMNNProblem
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-metric-learn"

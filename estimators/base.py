@@ -26,11 +26,11 @@ from cvxmetric.estimators.inputs import (
     split_views,
 )
 from cvxmetric.estimators.pairs import MOST_PAIRS, all_pairs, neighbour_pairs, random_pairs
-from cvxmetric.estimators.reduction import principal_axes
 from cvxmetric.estimators.scaling import ViewScaling, warn_of_uneven_scales
 from cvxmetric.estimators.training import Block, FeatureMap, Training
 from cvxmetric.formulations.checks import Array, Indices, as_count, as_labels, as_pairs
-from cvxmetric.formulations.differences import chunks
+from cvxmetric.formulations.operators.differences import chunks
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.driver import Callback, solve
 from cvxmetric.solvers.registry import SolverLike

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, optimize
 
-from cvxmetric.estimators.reduction import principal_axes
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 
 MOST_CODES = 100  # rows spent on the classes
 RIDGE = 0.8  # times the mean squared length of a centred sample

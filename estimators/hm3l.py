@@ -19,7 +19,11 @@ from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.estimators.stopping import Hits, clear_best, held_out, neighbour_hits, pair_hits
 from cvxmetric.estimators.training import Block, Training
 from cvxmetric.formulations.checks import Array, as_count, as_number
-from cvxmetric.formulations.hierarchical import Factors, HierarchicalMetric, refuse_many_components
+from cvxmetric.formulations.hierarchical.problem import (
+    Factors,
+    HierarchicalMetric,
+    refuse_many_components,
+)
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.hierarchical import for_whole_problem
 from cvxmetric.solvers.threads import blas_threads_for

@@ -11,11 +11,11 @@ from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.discriminant_start import code_length, discriminant_start
 from cvxmetric.estimators.inputs import as_flag
 from cvxmetric.estimators.pairs import MOST_DOUBLETS
-from cvxmetric.estimators.reduction import NOISE, principal_axes
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array, Indices, as_number
-from cvxmetric.formulations.differences import Differences
-from cvxmetric.formulations.group_lasso import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.formulations.operators.principal_axes import NOISE, principal_axes
 from cvxmetric.solvers.threads import blas_threads_for
 
 AXES = 20  # principal axes a view, beside the discriminant ones

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.differences import chunks
+from cvxmetric.formulations.operators.differences import chunks
 
 MOST_PAIRS, MOST_DOUBLETS = 5_000_000, 500_000  # that an estimator or a command takes
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
 
 Hits = NDArray[np.bool_]  # for each held-out case, whether it came out right
 

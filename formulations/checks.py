@@ -15,6 +15,17 @@ Array = NDArray[Any]  # always float64, which NumPy's annotations lose in arithm
 Indices = NDArray[np.intp]
 
 LARGEST_FEATURE = 1e60  # kernels hold fourth powers of features
+LARGEST_SIDE = 5000  # of a learned matrix: solvers hold about twenty of them
+
+
+class TooLargeError(ValueError):
+    """The problem is past the size that a solver accepts."""
+
+
+def refuse_wide(side: int, what: str, remedy: str) -> None:
+    """Stop a matrix that would not fit, before it takes any memory."""
+    if side > LARGEST_SIDE:
+        raise TooLargeError(f"{what} = {side} is past the limit of {LARGEST_SIDE}: {remedy}")
 
 
 def as_floats(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
@@ -110,23 +121,3 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
-
-
-class Frozen:
-    """Mixin for problems: attributes are set once, and arrays stay read-only after pickling."""
-
-    def _set(self, **values: Any) -> None:
-        self.__dict__.update(values)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"{type(self).__name__} is immutable: build a new one")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"{type(self).__name__} is immutable: build a new one")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for value in state.values():
-            for part in value if isinstance(value, tuple) else (value,):
-                if isinstance(part, np.ndarray):
-                    part.flags.writeable = False
-        self._set(**state)

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations import checks
-from cvxmetric.formulations.checks import Array, Frozen, Indices
-from cvxmetric.formulations.differences import Differences
-from cvxmetric.formulations.problem import Point, Problem, TooLargeError
-from cvxmetric.formulations.psd import EPSILON, numerical_rank, symmetrised
-
-LARGEST_SIDE = 5000  # solvers hold about twenty matrices of this side
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.frozen import FrozenProblem
+from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.formulations.operators.psd import EPSILON, numerical_rank, symmetrised
+from cvxmetric.formulations.problem import Point
 
 
 def positive_definite(matrix: Array) -> Array:
@@ -30,14 +29,13 @@ def positive_definite(matrix: Array) -> Array:
     return matrix
 
 
-class LabelledPairs(Frozen, Problem):
+class LabelledPairs(FrozenProblem):
     """A problem in the differences z_p = x_i - x_j of pairs labelled y_p = +1 (similar) or -1.
 
     A point is one matrix for the views side by side or, if `per_view`, a list of one a view.
     """
 
     per_view: ClassVar[bool] = False
-    own_solver: ClassVar[str]  # named when the problem is too large for a conic reference
 
     views: tuple[Array, ...]
     pairs: Indices
@@ -47,11 +45,7 @@ class LabelledPairs(Frozen, Problem):
         self._set(views=checks.as_views(views))
         self._set(pairs=checks.as_pairs(pairs, len(self.views[0])))
         self._set(labels=checks.as_labels(labels, len(self.pairs)))
-        if max(self.sides) > LARGEST_SIDE:
-            raise TooLargeError(
-                f"a metric on {max(self.sides)} features is past the limit of {LARGEST_SIDE}: "
-                "lower max_features, or project the views"
-            )
+        checks.refuse_wide(max(self.sides), "features", "lower max_features, or project the views")
 
     def __repr__(self) -> str:
         settings = "".join(
@@ -71,12 +65,6 @@ class LabelledPairs(Frozen, Problem):
         """The pairs of each block, as our own solvers see them. `to_cvxpy` never uses this."""
         parts = self.views if self.per_view else (np.hstack(self.views),)
         return tuple(Differences((X - X.mean(axis=0))[:, None], self.pairs) for X in parts)
-
-    def literal_differences(self) -> list[Array]:
-        """The rows z_p of each block, for the CVXPY declarations."""
-        i, j = self.pairs.T
-        Z = [view[i] - view[j] for view in self.views]
-        return Z if self.per_view else [np.hstack(Z)]
 
     def blocks(self, x: Point, name: str = "x") -> list[Array]:
         """The checked matrices of a point."""
@@ -122,8 +110,3 @@ class LabelledPairs(Frozen, Problem):
             del self.__dict__["differences"]
             self._set(pairs=checks.as_pairs(self.pairs[apart], len(self.views[0])))
             self._set(labels=checks.as_labels(self.labels[apart], len(self.pairs)))
-
-
-def outer_rows(Z: Array) -> Array:
-    """Row p is vec(z_p z_p'), so that its product with vec(M) is z_p' M z_p."""
-    return np.einsum("pa,pb->pab", Z, Z).reshape(len(Z), -1)

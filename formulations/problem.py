@@ -6,11 +6,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, as_floats
+from cvxmetric.formulations.checks import Array, TooLargeError, as_floats
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -21,10 +21,6 @@ Dual = Any
 REFERENCE_ENTRY_LIMIT = 30_000_000  # CVXPY and its backends take up to 200 bytes an entry
 
 
-class TooLargeError(ValueError):
-    """The problem is past the size that a solver accepts."""
-
-
 @dataclass(frozen=True)
 class Finding:
     """One optimality condition that a point breaks."""
@@ -33,6 +29,10 @@ class Finding:
     size: float  # its part of objective - bound, or the violation itself
     detail: str
     where: tuple[int, ...] = ()  # pairs or rows, worst first
+
+    def __str__(self) -> str:
+        worst = f"; worst: {', '.join(map(str, self.where))}" if self.where else ""
+        return f"{self.condition} ({self.size:.2g}): {self.detail}{worst}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,6 @@ class Problem(ABC):
     """
 
     convex: ClassVar[bool] = True
-    gap_floor: ClassVar[float] = 0.0  # gap = (objective - bound) / max(|objective|, gap_floor)
     path_parameter: ClassVar[str | None] = None  # the attribute that a path varies
 
     @abstractmethod
@@ -65,6 +64,16 @@ class Problem(ABC):
     @abstractmethod
     def initial_point(self) -> Point:
         """A point of the domain, from which solvers may start."""
+
+    @property
+    def gap_floor(self) -> float:
+        """The unit for an optimum of zero: gap = (objective - bound) / max(|objective|, this)."""
+        return 0.0
+
+    @property
+    def point_floor(self) -> float:
+        """The same for a point near zero: repair = distance moved / max(|x|, this)."""
+        return 0.0
 
     def prior_bound(self) -> float:
         """A lower bound that holds without any dual point."""
@@ -131,6 +140,19 @@ class Problem(ABC):
         """`to_cvxpy` with `path_parameter` as a CVXPY parameter, so that it compiles once."""
         raise ValueError(f"{type(self).__name__} has no parameter to vary along a path")
 
+    def arguments(self) -> dict[str, Any]:
+        """What `from_arguments` needs to build this problem again. With it, `save` takes it.
+
+        A value is None, a number, text, an array, or a list or dict of values. An array of
+        integers with two axes holds row numbers, which a .mat file counts from 1.
+        """
+        raise ValueError(f"{type(self).__name__} does not define `arguments`")
+
+    @classmethod
+    def from_arguments(cls, **arguments: Any) -> Self:
+        """The inverse of `arguments`; by default the constructor."""
+        return cls(**arguments)
+
     def complexity(self, x: Point) -> tuple[str, int]:
         """What a path plots: ("rank", 4) or ("support", 31)."""
         return "support", int(np.count_nonzero(flatten(x)))
@@ -143,11 +165,11 @@ def flatten(x: Point) -> Array:
     return np.asarray(x, dtype=np.float64).ravel()
 
 
-def refuse_large_reference(problem: Problem, instead: str) -> None:
+def refuse_large_reference(problem: Problem, remedy: str = "use one of our own solvers") -> None:
     """Stop a CVXPY declaration that would not fit, before it takes any memory."""
     if problem.reference_entries > REFERENCE_ENTRY_LIMIT:
         raise TooLargeError(
             f"this {type(problem).__name__} is too large for a conic reference "
             f"({problem.reference_entries:,} entries; the limit is {REFERENCE_ENTRY_LIMIT:,}): "
-            f"use solver='{instead}'"
+            + remedy
         )

@@ -7,3 +7,6 @@ from .hinge.interior_point import InteriorPoint as InteriorPoint
 from .hinge.pdhg import PDHG as PDHG
 from .hinge.subgradient import Subgradient as Subgradient
 from .reference import Reference as Reference
+from .solver import Candidate as Candidate
+from .solver import Request as Request
+from .solver import Solver as Solver

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from cvxmetric.formulations.problem import Dual, Point, Problem
-from cvxmetric.solvers.certificate import Score, relative_gap
+from cvxmetric.solvers.judge import Certificate, Outcome, judge
+from cvxmetric.solvers.score import Score, relative_gap
 from cvxmetric.solvers.solution import Status
+
+STATUSES = {
+    Outcome.OPTIMAL: Status.OPTIMAL,
+    Outcome.NEARLY_FEASIBLE: Status.OPTIMAL,
+    Outcome.STATIONARY: Status.STATIONARY,
+}
 
 
 class Best:
@@ -57,6 +65,9 @@ class Best:
             return Status.INFEASIBLE
         if self.score is None:
             return None
-        if abs(self.gap) <= self.tol and self._error(self.score) <= self.tol:
-            return Status.OPTIMAL
-        return Status.STATIONARY if self.stationarity <= self.tol else None
+        # The run returns the repaired point, so its repair is not held against it.
+        returned = replace(self.score, repair=0.0)
+        certificate = Certificate.of(
+            self.problem, returned, self.dual, self.bound, self.stationarity
+        )
+        return STATUSES.get(judge(certificate, self.tol).outcome)

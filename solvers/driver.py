@@ -14,8 +14,15 @@ import numpy as np
 from cvxmetric.formulations.checks import as_count, as_number
 from cvxmetric.formulations.problem import Dual, Point, Problem, flatten
 from cvxmetric.solvers.best import Best
-from cvxmetric.solvers.certificate import Certificate, Score
-from cvxmetric.solvers.registry import SolverLike, has_exact_solver, require_problem, resolve
+from cvxmetric.solvers.judge import Certificate
+from cvxmetric.solvers.registry import (
+    SolverLike,
+    family_of,
+    has_exact_solver,
+    require_problem,
+    resolve,
+)
+from cvxmetric.solvers.score import Score
 from cvxmetric.solvers.solution import Record, Solution, Status
 from cvxmetric.solvers.solver import Candidate, Request, Solver, SolverError
 
@@ -92,7 +99,9 @@ def certify(problem: Problem, x: Point, dual: Dual | None = None) -> Certificate
             error_at_least = abs(score.objective - rival.objective)
             if not rival.converged or rival.objective - best.bound <= error_at_least:
                 break
-    return Certificate.of(problem, score, best.dual, best.bound)
+    return Certificate.of(
+        problem, score, best.dual, best.bound, best.stationarity, dual is not None
+    )
 
 
 class _Run:
@@ -107,7 +116,9 @@ class _Run:
         self.began = time.perf_counter()
         self.problem, self.max_iter, self.callback = problem, max_iter, callback
         self.best = Best(problem, tol)
-        self.request = Request(tol, deadline=self.began + max_time)
+        family = family_of(problem)
+        instead = family.auto(problem, tol)[0].name if family else "auto"
+        self.request = Request(tol, deadline=self.began + max_time, instead=instead)
         self.history: list[Record] = []
         self.iterations = 0
         self.message = ""
@@ -142,6 +153,8 @@ class _Run:
             request.x = problem.project(x)
         if not solver.foreign:
             x = problem.initial_point() if request.x is None else request.x
+            if request.x is not None and problem.point_floor:  # an exact zero beats a small point
+                self.best.offer_point(problem.initial_point())
             self._judge(Candidate(x, request.dual))
 
     def _stage(self, solver: Solver) -> Status:
@@ -251,6 +264,7 @@ class _Run:
             build_seconds=self.request.build_seconds,
             violation=score.excess,
             repair=score.repair,
+            rounding=score.rounding,
             message="" if self.best.verdict() else self.message,
             history=tuple(self.history),
         )

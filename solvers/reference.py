@@ -14,7 +14,7 @@ from cvxmetric.solvers.solver import Candidate, Request, Solver, SolverError
 if TYPE_CHECKING:
     import cvxpy as cp
 
-TIGHTEST = 1e-13
+TIGHTEST = 1e-13  # no backend reaches less in float64
 
 # A backend's names for its tolerances, its iteration limit and its time limit.
 OPTION_NAMES = {
@@ -64,7 +64,7 @@ class Reference(Solver):
 
     def iterates(self, problem: Problem, request: Request) -> Iterator[Candidate]:
         with request.building():
-            refuse_large_reference(problem, instead=_instead(problem, request.tol))
+            refuse_large_reference(problem, f"use solver={request.instead!r}")
             rescaled = problem.rescaled()
             declared = (self.declare or type(rescaled.problem).to_cvxpy)(rescaled.problem)
         failure, answered = None, False
@@ -114,10 +114,3 @@ class Reference(Solver):
                 declared.unpack_results(raw, chain, inverse)
         except Exception as error:
             raise SolverError(f"{self.name} failed: {error}") from error
-
-
-def _instead(problem: Problem, tol: float) -> str:
-    from cvxmetric.solvers.registry import family_of  # the registry imports this module
-
-    family = family_of(problem)
-    return "auto" if family is None else family.auto(problem, tol)[0].name

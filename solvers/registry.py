@@ -1,33 +1,37 @@
-"""The table of solver names."""
+"""Which solvers a problem has, by its class, and what their names are."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
+from dataclasses import dataclass
 from typing import Any
 
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.reference import Reference, installed_references
-from cvxmetric.solvers.solver import Family, Solver
+from cvxmetric.solvers.solver import Solver
 from cvxmetric.solvers.user import UserSolver
 
 SolverLike = str | Solver | Callable[[Any], Any]
 
-# The module of a problem class -> the folder whose FAMILY solves it and its subclasses.
-FOLDERS = {
-    "cvxmetric.formulations.hinge": "hinge",
-    "cvxmetric.formulations.group_lasso": "group_lasso",
-    "cvxmetric.formulations.hierarchical": "hierarchical",
-    "cvxmetric.formulations.triplets": "triplets",
-    "cvxmetric.formulations.lm3l": "lm3l",
-    "cvxmetric.formulations.lm3l_step": "triplets",
-    "cvxmetric.formulations.logdet": "logdet",
-    "cvxmetric.formulations.gmml": "gmml",
-    "cvxmetric.formulations.emgmml": "emgmml",
-    "cvxmetric.formulations.mmc": "mmc",
-    "cvxmetric.formulations.mwh": "mwh",
-}
+Choice = Callable[[Any, float], Sequence[Solver]]  # (problem, tol) -> solvers to try in turn
+
 REFERENCES = ("scs", "clarabel")
+
+
+@dataclass(frozen=True)
+class Family:
+    """Our solvers for one kind of problem."""
+
+    solvers: tuple[Solver, ...]  # with default settings
+    auto: Choice
+
+
+_FAMILIES: dict[type, Family] = {}
+
+
+def register(kind: type, solvers: Sequence[Solver], auto: Choice | None = None) -> None:
+    """Give a problem class and its subclasses these solvers. By default `auto` tries each."""
+    _FAMILIES[kind] = Family(tuple(solvers), auto or (lambda problem, tol: solvers))
 
 
 def require_problem(problem: object) -> None:
@@ -37,12 +41,7 @@ def require_problem(problem: object) -> None:
 
 def family_of(problem: Problem) -> Family | None:
     """Our solvers for this problem, or None for a problem defined elsewhere."""
-    for kind in type(problem).__mro__:
-        if kind.__module__ in FOLDERS:
-            family: Family = import_module(f"cvxmetric.solvers.{FOLDERS[kind.__module__]}").FAMILY
-            if isinstance(problem, family.problem):
-                return family
-    return None
+    return next((_FAMILIES[kind] for kind in type(problem).__mro__ if kind in _FAMILIES), None)
 
 
 def own_solvers(problem: Problem) -> dict[str, Solver]:

@@ -48,6 +48,7 @@ class Solution:
     repair: float = field(default=0.0, repr=False)  # how far x was moved into the domain, relative
     message: str = field(default="", repr=False)  # why a run stalled
     history: tuple[Record, ...] = field(default=(), repr=False)
+    rounding: float = field(default=0.0, repr=False)
 
     @property
     def converged(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -40,6 +40,7 @@ class Request:
     dual: Dual | None = None
     iterations_left: float = math.inf
     deadline: float = math.inf  # on time.perf_counter's clock
+    instead: str = "auto"  # the solver to recommend when this one refuses the problem
     build_seconds: float = field(default=0.0, init=False)
 
     @property
@@ -78,12 +79,3 @@ class Solver(ABC):
     @abstractmethod
     def iterates(self, problem: Any, request: Request) -> Iterator[Iterate]:
         """Yield often, so that limits act promptly. To give up, return, with a reason if known."""
-
-
-@dataclass(frozen=True)
-class Family:
-    """Our solvers for one kind of problem."""
-
-    problem: type[Problem]
-    solvers: tuple[Solver, ...]  # with default settings
-    auto: Callable[[Any, float], Sequence[Solver]]  # (problem, tol) -> solvers to try in turn

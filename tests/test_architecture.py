@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -42,3 +43,31 @@ cm.solve(cm.instance("step-S")), cm.solve(cm.instance("lasso-S"))
 print(sorted({"cvxpy", "matplotlib"} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_a_declaration_is_one_function_that_uses_nothing_of_ours():
+    paths = list(ROOT.glob("formulations/*/*declaration.py"))
+    assert len(paths) >= 14  # HM3L has two
+    for path in paths:
+        assert not [name for name in imported_modules(path) if name.startswith("cvxmetric")], path
+        body = ast.parse(path.read_text(encoding="utf-8")).body
+        assert sum(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in body) == 1, path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and for annotations count too."""
+    paths = (path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py"))
+    imports = {
+        ".".join(["cvxmetric", *path.relative_to(ROOT).with_suffix("").parts]): path
+        for path in paths
+    }
+    graph = {name: set(imported_modules(path)) & imports.keys() for name, path in imports.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)

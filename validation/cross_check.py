@@ -9,17 +9,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cvxmetric.formulations.checks import as_count, as_number
-from cvxmetric.formulations.problem import Dual, Problem, TooLargeError, flatten
-from cvxmetric.solvers.certificate import Certificate, Score
+from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
+from cvxmetric.formulations.problem import Dual, Problem, flatten
 from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.judge import Certificate, judge
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, has_exact_solver, resolve, solver_names
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import SolverError
 from cvxmetric.validation.cross_check_report import Report, Row, Verdict
-
-ROUNDING = 1e-9  # an objective may lie below a bound by this much
 
 
 def cross_check(
@@ -121,11 +119,7 @@ def _judged(problem: Problem, attempt: _Attempt, dual: Dual | None, bound: float
         skipped = isinstance(attempt.error, TooLargeError)
         verdict = Verdict.SKIPPED if skipped else Verdict.FAILED
         return Row(attempt.name, verdict, tolerance, str(attempt.error))
-    moved = solution.repair * float(np.linalg.norm(flatten(solution.x)) or 1.0)
-    score = Score(solution.x, solution.objective, solution.violation, moved, solution.repair)
-    if attempt.is_reference:  # making its point PSD is part of the reference, not a fault
-        score = replace(score, repair=0.0)
-    certificate = Certificate.of(problem, score, dual, bound)
+    certificate = Certificate.of_run(problem, solution, dual, bound, not attempt.is_reference)
     reason = _complaint(solution, certificate, tolerance)
     return Row(
         solver=attempt.name,
@@ -145,22 +139,9 @@ def _judged(problem: Problem, attempt: _Attempt, dual: Dual | None, bound: float
 
 def _complaint(solution: Solution, certificate: Certificate, tolerance: float) -> str:
     """Why this answer fails, or nothing."""
-    if certificate.infeasible:
-        proved = solution.status is Status.INFEASIBLE
-        return "" if proved else "the problem is proved infeasible, but this solver gave no proof"
-    if certificate.gap < -(ROUNDING if certificate.excess == 0 else tolerance):
-        if certificate.excess <= tolerance:
-            return f"its objective is below a proved bound by {-certificate.gap:.2g}"
-    elif certificate.within(tolerance) or solution.status is Status.STATIONARY:
-        return ""
-    if not certificate.problem.convex:
-        headline = f"it reached no stationary point ({solution.status})"
-    elif certificate.excess > tolerance:
-        headline = f"it breaks a hard constraint by {solution.violation:.2g}"
-    elif certificate.gap > tolerance:
-        headline = f"its gap {certificate.gap:.2g} is above the tolerance {tolerance:g}"
-    else:
-        headline = "its point is outside the domain"
+    headline = judge(certificate, tolerance).reason
+    if not headline or certificate.infeasible:
+        return headline
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
     causes = [f"it reached its {solution.status.replace('_', ' ')}"] if limited else []
     causes += [solution.message] if "diverged" in solution.message else []

@@ -35,7 +35,7 @@ def command(
     from cvxmetric.datasets.options import Options, as_names
     from cvxmetric.validation.exchange.answers import read_answer
     from cvxmetric.validation.exchange.storage import load_problem
-    from cvxmetric.validation.exchange.verdict import judge
+    from cvxmetric.validation.exchange.verdict import assess
 
     options = Options(
         ignore=as_names(ignore),
@@ -46,6 +46,6 @@ def command(
     with reading.warnings_as_notes():
         posed = load_problem(problem)
         x, dual = read_answer(answer, posed, variable, options)
-    verdict = judge(posed, x, dual, tol)
+    verdict = assess(posed, x, dual, tol)
     print(json.dumps(verdict.to_dict(), indent=2, allow_nan=False) if as_json else verdict)
     raise typer.Exit(0 if verdict.passed else 1)

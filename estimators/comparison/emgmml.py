@@ -5,7 +5,7 @@ from __future__ import annotations
 from cvxmetric.estimators.comparison.prior import PriorLearner
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array, as_number
-from cvxmetric.formulations.emgmml import EMGMMLProblem
+from cvxmetric.formulations.emgmml.problem import EMGMMLProblem
 
 
 class EMGMML(PriorLearner):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.psd import signed_factors
+from cvxmetric.formulations.operators.psd import signed_factors
 from cvxmetric.solvers.solution import Solution
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cvxmetric.estimators.comparison.prior import PriorLearner
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.logdet import ITMLProblem
+from cvxmetric.formulations.logdet.methods import ITMLProblem
 
 
 class ITML(PriorLearner):

@@ -8,7 +8,7 @@ from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.comparison.factors import hinge_factors
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.lm3l import LM3LProblem
+from cvxmetric.formulations.lm3l.problem import LM3LProblem
 
 MOST_DEFAULT_PAIRS = 4000  # each makes a hinge in every view
 

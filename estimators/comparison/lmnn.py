@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cvxmetric.estimators.comparison.triplets import TripletLearner
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.triplet_methods import LMNNProblem
+from cvxmetric.formulations.triplets.methods import LMNNProblem
 
 
 class LMNN(TripletLearner):

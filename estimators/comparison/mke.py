@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from cvxmetric.estimators.comparison.triplets import TripletLearner
 from cvxmetric.formulations.checks import Array, Indices, as_count, as_number
-from cvxmetric.formulations.triplet_methods import MKEProblem
+from cvxmetric.formulations.triplets.methods import MKEProblem
 
 NOISE = 1e-10  # of the kernel matrix's diagonal: smaller eigenvalues are dropped
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.mmc import MMCProblem
-from cvxmetric.formulations.psd import signed_factors
+from cvxmetric.formulations.mmc.problem import MMCProblem
+from cvxmetric.formulations.operators.psd import signed_factors
 
 FEWEST_DEFAULT_PAIRS = 20_000  # the optimum has a low rank, and with fewer it follows their noise
 

@@ -9,7 +9,7 @@ import numpy as np
 from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array, as_number
-from cvxmetric.formulations.mwh import MWHProblem
+from cvxmetric.formulations.mwh.problem import MWHProblem
 
 
 class MWH(PairLearner):

@@ -12,7 +12,7 @@ from cvxmetric.estimators.comparison.factors import hinge_factors
 from cvxmetric.estimators.pairs import nearest_neighbours
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array, Indices, as_count
-from cvxmetric.formulations.triplets import TripletProblem, refuse_many_triplets
+from cvxmetric.formulations.triplets.problem import TripletProblem, refuse_many_triplets
 
 
 class TripletLearner(MetricLearner):

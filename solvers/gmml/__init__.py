@@ -1,11 +1,7 @@
-"""Our solver for GMML."""
+"""Our solver for GMML, and for EMGMML, whose M_k are GMML's whatever the weights."""
 
-from cvxmetric.formulations.gmml import ScatterProblem
+from cvxmetric.formulations.gmml.problem import ScatterProblem
 from cvxmetric.solvers.gmml.closed_form import ClosedForm
-from cvxmetric.solvers.solver import Family
+from cvxmetric.solvers.registry import register
 
-FAMILY = Family(
-    ScatterProblem,  # type: ignore[type-abstract]
-    (ClosedForm(),),
-    lambda problem, tol: [ClosedForm()],
-)
+register(ScatterProblem, [ClosedForm()])

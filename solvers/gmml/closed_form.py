@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from cvxmetric.formulations.gmml import ScatterProblem
+from cvxmetric.formulations.gmml.problem import ScatterProblem
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
 

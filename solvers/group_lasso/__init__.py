@@ -1,9 +1,10 @@
 """Solvers of MT-SRML's group lasso."""
 
-from cvxmetric.formulations.group_lasso import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.solvers.group_lasso.apg import APG
 from cvxmetric.solvers.group_lasso.newton import Newton
-from cvxmetric.solvers.solver import Family, Solver
+from cvxmetric.solvers.registry import register
+from cvxmetric.solvers.solver import Solver
 
 
 def _auto(problem: GroupLasso, tol: float) -> tuple[Solver, ...]:
@@ -11,4 +12,4 @@ def _auto(problem: GroupLasso, tol: float) -> tuple[Solver, ...]:
     return Newton(), APG(patience=500)
 
 
-FAMILY = Family(GroupLasso, (APG(), Newton()), _auto)
+register(GroupLasso, [APG(), Newton()], _auto)

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_count, as_number
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.kernels import row_norms
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.solvers.group_lasso.survivors import Survivors
 from cvxmetric.solvers.group_lasso.watch import TimeIsUpError, Watch
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver

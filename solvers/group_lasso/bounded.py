@@ -9,7 +9,7 @@ from scipy.linalg import lapack, solve_triangular
 from cvxmetric.formulations.checks import Array
 from cvxmetric.solvers.group_lasso.watch import Watch
 
-PIVOT_ROUNDS = 10
+PIVOT_ROUNDS = 10  # three usually do, so more mean that it cycles
 ACTIVE_SET_ROWS = 600  # beyond this, moving one row at a time is too slow a fallback
 
 
@@ -20,24 +20,24 @@ def cholesky_of(H: Array, chosen: NDArray[np.bool_]) -> Array | None:
     return None if failed else factor
 
 
-def bounded_minimum(H: Array, descent: Array, room: Array, watch: Watch) -> Array | None:
-    """Minimise d' H d / 2 - descent' d over d >= -room; None if no d is found below zero.
+def bounded_minimum(H: Array, descent: Array, slack: Array, watch: Watch) -> Array | None:
+    """Minimise d' H d / 2 - descent' d over d >= -slack; None if no d is found below zero.
 
     Block pivoting moves all rows that are on the wrong side at once and usually ends in about
     three rounds. Where it cycles, Lawson and Hanson's active-set method finds the free rows.
     """
-    free = (room > 0) | (descent > 0)
+    free = (slack > 0) | (descent > 0)
     best, lowest = None, 0.0
     for attempt in range(PIVOT_ROUNDS + 1):
         if attempt == PIVOT_ROUNDS and len(H) <= ACTIVE_SET_ROWS:
-            free = _free_rows(H, descent, room, free)
-        step = np.where(free, 0.0, -room)
+            free = _free_rows(H, descent, slack, free)
+        step = np.where(free, 0.0, -slack)
         if free.any():
             if (factor := cholesky_of(H, free)) is None:
                 return None
             step[free] = lapack.dpotrs(factor, (descent - H @ step)[free], lower=True)[0]
-        wrong = np.where(free, step < -room, H @ step < descent)
-        step = np.maximum(step, -room)
+        wrong = np.where(free, step < -slack, H @ step < descent)
+        step = np.maximum(step, -slack)
         value = float(step @ (H @ step / 2 - descent))
         if value < lowest:
             best, lowest = step, value
@@ -49,13 +49,13 @@ def bounded_minimum(H: Array, descent: Array, room: Array, watch: Watch) -> Arra
 
 
 def _free_rows(
-    H: Array, descent: Array, room: Array, guess: NDArray[np.bool_]
+    H: Array, descent: Array, slack: Array, guess: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
     from scipy.optimize import nnls
 
     try:
         lower = np.linalg.cholesky(H)
-        target = solve_triangular(lower, descent, lower=True) + room @ lower
+        target = solve_triangular(lower, descent, lower=True) + slack @ lower
         return np.asarray(nnls(lower.T, target)[0] > 0)
     except (ValueError, RuntimeError):  # not positive definite, or out of iterations
         return guess

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.differences import chunks
-from cvxmetric.formulations.kernels import FeatureKernel, Kernel
+from cvxmetric.formulations.operators.differences import chunks
+from cvxmetric.formulations.operators.kernels import FeatureKernel, Kernel
 from cvxmetric.solvers.group_lasso.watch import Watch
 
 BLOCK_ENTRIES = 1 << 22  # of the columns at a time

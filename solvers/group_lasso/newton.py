@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.kernels import READ_COST, row_norms
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.kernels import READ_COST, row_norms
 from cvxmetric.solvers.group_lasso.ridge import Factors, Fit, Ridge
 from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.group_lasso.step import newton_step
@@ -20,7 +20,7 @@ from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 
-FIRST_ROWS = 48
+FIRST_ROWS = 48  # about the support at a tenth of lam_max
 GROWTH = 1.5  # rows that may enter in a round, for each row of the support
 MOST_STEPS = 8  # in a round
 MARGIN = 0.02  # rows this close to breaking the dual constraint may enter too

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.kernels import row_norms
+from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.solvers.group_lasso.watch import Watch
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.kernels import row_norms
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.kernels import row_norms
 
 ROUNDING = 1e-13  # of the objective: a computed gap may be too small by this much
 

@@ -10,7 +10,7 @@ from cvxmetric.solvers.group_lasso.bounded import bounded_minimum, cholesky_of
 from cvxmetric.solvers.group_lasso.ridge import Fit, Ridge
 
 DAMPINGS = (1e-11, 1e-8, 1e-5, 1e-3, 1e-1, 1e1)  # added to a unit diagonal until a step descends
-LENGTHS = (1.0, 0.3, 0.05)
+LENGTHS = (1.0, 0.3, 0.05)  # each trial costs a factorisation, so they are few
 CHORD_ERROR = 0.3  # below it the Hessian changes little
 CHORD_RATE = 0.7  # chord steps go on while each shrinks the error by this factor
 
@@ -34,17 +34,17 @@ def newton_step(ridge: Ridge, fit: Fit, goal: float) -> Fit | None:
     H /= roots
     H /= roots[:, None]
     scale, descent = _scaled_descent(fit.reach[rows], roots, mu)
-    room = fit.weights[rows] * scale
+    slack = fit.weights[rows] * scale
     # Far from the optimum f flattens, and gives only about mu / |c| of what its slope promises.
     demand = 1e-4 * mu / max(fit.reach.max(), mu)
     for damping in DAMPINGS:
         np.fill_diagonal(H, 1 + damping)
-        step = bounded_minimum(H, descent, room, ridge.watch)
+        step = bounded_minimum(H, descent, slack, ridge.watch)
         if step is None:
             continue
         for length in LENGTHS:
             weights = fit.weights.copy()
-            weights[rows] = np.maximum(room + length * step, 0) / scale
+            weights[rows] = np.maximum(slack + length * step, 0) / scale
             trial = ridge.fit(weights)
             if trial and _descends(fit, trial, demand * length * float(descent @ step), mu):
                 return _chord_steps(ridge, trial, H, rows, roots, goal)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.kernels import READ_COST, STORED_ENTRIES
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.kernels import READ_COST, STORED_ENTRIES
 from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.group_lasso.watch import Watch
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.kernels import Kernels, binary_unit
+from cvxmetric.formulations.operators.kernels import Kernels, binary_unit
 from cvxmetric.solvers.group_lasso.columns import SPARE_ROOM, Columns
 from cvxmetric.solvers.group_lasso.watch import Watch
 

@@ -1,28 +1,27 @@
 """Solvers of all of HM3L. The problem is not convex: they find stationary points."""
 
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.solvers import hinge
 from cvxmetric.solvers.hierarchical.algorithm1 import Algorithm1
 from cvxmetric.solvers.hierarchical.alternating import Alternating
 from cvxmetric.solvers.hierarchical.direct import Direct
 from cvxmetric.solvers.reference import Reference, installed_references
-from cvxmetric.solvers.registry import SolverLike
-from cvxmetric.solvers.solver import Family, Solver
+from cvxmetric.solvers.registry import SolverLike, register
+from cvxmetric.solvers.solver import Solver
 
-FAMILY = Family(
-    HierarchicalMetric, (Algorithm1(), Alternating(), Direct()), lambda problem, tol: [Direct()]
-)
+SOLVERS = Algorithm1(), Alternating(), Direct()
+register(HierarchicalMetric, SOLVERS, lambda problem, tol: [Direct()])
 
 
 def for_whole_problem(solver: SolverLike) -> SolverLike:
     """The solver itself, or, if it can only do the M-step, `Alternating` around it."""
     if isinstance(solver, str):
         name = solver.lower().replace("_", "-")
-        own = ["auto", *(known.name for known in FAMILY.solvers)]
+        own = ["auto", *(known.name for known in SOLVERS)]
         if name in own:
             return solver
-        in_step = [known.name for known in hinge.FAMILY.solvers if known.name not in own]
+        in_step = [known.name for known in hinge.SOLVERS if known.name not in own]
         if name in in_step:
             return Alternating(m_solver=solver)
         if solver.lower() not in installed_references():

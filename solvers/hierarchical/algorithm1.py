@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_number
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
-from cvxmetric.formulations.psd import psd_factor
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
+from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 FIRST_SHARE = 0.1  # of the point's length that the first step covers
-LAST_SHARE = 1e-9
+LAST_SHARE = 1e-9  # shorter steps no longer change the objective
 PATIENCE = 50  # iterations without a better objective before the steps shrink
 
 
@@ -53,21 +53,23 @@ class Algorithm1(Solver):
         best, best_point = math.inf, (M, Ps)
         share, waited, next_report = FIRST_SHARE, 0, 1.0
 
-        def pull(excess: Array) -> Array:
+        def products(excess: Array) -> Array:
             """[P_k G_k] for the pairs that are active at this excess."""
             return hinges.gradient(hinges.weights * (excess >= 0) / 2, projected)
 
         for iteration in itertools.count(1):
-            pulled = pull(excess)
-            in_M = np.eye(len(M)) + pulled @ P.T  # eq. 7
-            eta = self.step or share * _reach(M, P, in_M, 2 * (gamma * P + M @ pulled))
+            PG = products(excess)
+            in_M = np.eye(len(M)) + PG @ P.T  # eq. 7
+            eta = self.step or share * _reach(M, P, in_M, 2 * (gamma * P + M @ PG))
             M = M - eta * in_M  # eq. 6
             if not np.isfinite(M).all():
                 yield Candidate((M, hinges.split(P)))
                 return
             L = psd_factor(M).T  # eq. 8
             M = L.T @ L
-            P = P - eta * 2 * (gamma * P + M @ pull(hinges.excess(projected @ L.T)))  # eq. 9, 10
+            P = P - eta * 2 * (
+                gamma * P + M @ products(hinges.excess(projected @ L.T))
+            )  # eq. 9, 10
 
             projected = hinges.embed(P)
             excess = hinges.excess(projected @ L.T)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hierarchical import Factors, HierarchicalMetric
+from cvxmetric.formulations.hierarchical.problem import Factors, HierarchicalMetric
+from cvxmetric.formulations.hierarchical.projection_step import ProjectionStep
 from cvxmetric.formulations.problem import refuse_large_reference
-from cvxmetric.formulations.projection_step import ProjectionStep
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike
@@ -42,7 +42,7 @@ class Alternating(Solver):
         return _largest_step(problem).reference_entries <= QUICK_ENTRIES
 
     def iterates(self, problem: HierarchicalMetric, request: Request) -> Iterator[Candidate]:
-        refuse_large_reference(_largest_step(problem), instead="direct")
+        refuse_large_reference(_largest_step(problem), "use solver='direct'")
         with request.building():
             x = problem.initial_point() if request.x is None else request.x
         value, tol = problem.objective(x), min(max(request.tol / 100, 1e-9), 1e-5)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +10,12 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_number
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
-from cvxmetric.solvers.hinge.low_rank import quasi_newton
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
-MEMORY = 10
 FIRST_STEP = 0.05  # share of the point's length
-STEPS_A_ROUND = 100
+STEPS_A_ROUND = 100  # then the multipliers move, even if the descent has not settled
 DEAD = 1e-5  # share of W's largest singular value below which a row is dropped
 PATIENCE = 30  # rounds without a better objective
 CHEAP_STEP = 1e9  # operations; up to here the history gets a record for most early iterations
@@ -82,12 +80,9 @@ class Direct(Solver):
 
 
 @dataclass(frozen=True, eq=False)
-class State:
-    """A position z = (L, sqrt(gamma) P) and what is known there."""
+class State(Evaluation):
+    """A position x = (L, sqrt(gamma) P), and the value there with the kinks rounded."""
 
-    position: Array
-    value: float  # with the kinks rounded
-    gradient: Array
     share: Array  # the rounded hinges' slopes, lam / c
     objective: float
     kink_error: float  # the two terms of the problem's stationarity measure at this lam
@@ -104,7 +99,7 @@ class Search:
         self._restart(W)
 
     def answer(self, state: State, steps: int = 1) -> Candidate:
-        return Candidate(self.problem.balanced(self._product(state.position)), steps=steps)
+        return Candidate(self.problem.balanced(self._product(state.x)), steps=steps)
 
     def drop_dead_rows(self) -> None:
         """The nuclear norm drives most rows to zero, and a step costs in proportion to the rest."""
@@ -115,30 +110,12 @@ class Search:
 
     def descend(self, centre: Array, width: float) -> Iterator[State]:
         """L-BFGS steps with backtracking, until none lowers the rounded objective."""
-        state = self.state = self._evaluate(self.position, centre, width)
-        while True:
-            reach = FIRST_STEP * float(np.linalg.norm(state.position))
-            direction = -quasi_newton(self.history, state.gradient, reach)
-            slope, length = float(direction @ state.gradient), 1.0
-            if not slope < -1e-15 * abs(state.value):
-                self.history.clear()
-                return
-            for _ in range(30):
-                trial = self._evaluate(state.position + length * direction, centre, width)
-                rise = trial.value - state.value - length * slope
-                if rise <= -0.999 * length * slope:
-                    break
-                length *= max(0.1, -slope * length / (2 * rise))
-            else:
-                self.history.clear()
-                return
-            moved, turned = length * direction, trial.gradient - state.gradient
-            if moved @ turned > 0:
-                self.history.append((moved, turned, float(moved @ turned)))
-            else:
-                self.history.clear()
-            state = self.state = trial
-            self.position = state.position
+        first_length = FIRST_STEP * float(np.linalg.norm(self.position))
+        evaluate = partial(self._evaluate, centre=centre, width=width)
+        states = self.lbfgs.descend(evaluate, self.position, first_length)
+        self.state = next(states)
+        for state in states:
+            self.state, self.position = state, state.x
             yield state
 
     def _restart(self, W: Array) -> None:
@@ -147,7 +124,7 @@ class Search:
         self.L = np.sqrt(M[:rank, :rank])
         self.first_length = M[0, 0] / self.root
         self.position = np.r_[self.L.ravel(), self.root * np.hstack(Ps)[:rank].ravel()]
-        self.history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
+        self.lbfgs = LBFGS()
 
     def _factors(self, position: Array) -> tuple[Array, Array]:
         L, rest = position[: self.L.size], position[self.L.size :]
@@ -162,8 +139,8 @@ class Search:
         excess = hinges.excess(points)
         loss, share = hinges.smoothed(excess, centre, width)
         lam = hinges.weights * share
-        pull = hinges.gradient(lam, points)
-        gradient = 2 * position + np.r_[(pull @ P.T).ravel(), (L.T @ pull).ravel() / self.root]
+        in_W = hinges.gradient(lam, points)
+        gradient = 2 * position + np.r_[(in_W @ P.T).ravel(), (L.T @ in_W).ravel() / self.root]
         size, exact = float(position @ position), hinges.total(excess)
         errors = exact - float(lam @ excess), float(gradient @ gradient) / 4
         return State(position, size + loss, gradient, share, size + exact, *errors)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from cvxmetric.formulations.hierarchical import Factors, HierarchicalMetric
+from cvxmetric.formulations.hierarchical.problem import Factors, HierarchicalMetric
 from cvxmetric.solvers.registry import SolverLike, resolve
 from cvxmetric.solvers.solution import Solution
 from cvxmetric.solvers.solver import Candidate, Request

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from cvxmetric.formulations.hinge import HingeProblem
+from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.solvers.hinge.interior_point import InteriorPoint
 from cvxmetric.solvers.hinge.pdhg import PDHG
 from cvxmetric.solvers.hinge.subgradient import Subgradient
-from cvxmetric.solvers.solver import Family, Solver
+from cvxmetric.solvers.registry import register
+from cvxmetric.solvers.solver import Solver
 
-LOOSE_TOLERANCE = 1e-2
-WIDE_SIDE = 200
+LOOSE_TOLERANCE = 1e-2  # first-order steps reach this soon
+WIDE_SIDE = 200  # from here on, one Newton step costs hundreds of first-order ones
 
 
 def auto(problem: HingeProblem, tol: float) -> Sequence[Solver]:
@@ -19,4 +20,5 @@ def auto(problem: HingeProblem, tol: float) -> Sequence[Solver]:
     return [InteriorPoint(), PDHG()]
 
 
-FAMILY = Family(HingeProblem, (Subgradient(), PDHG(), InteriorPoint()), auto)  # type: ignore[type-abstract]
+SOLVERS = Subgradient(), PDHG(), InteriorPoint()
+register(HingeProblem, SOLVERS, auto)

@@ -9,19 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge import HingeProblem, HingeProgram
+from cvxmetric.formulations.hinge.problem import HingeProblem
+from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.solvers.hinge.newton_system import LARGEST_SYSTEM, system_size
 from cvxmetric.solvers.hinge.path_following import Interior, cold_start, follow, warm_start
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 from cvxmetric.solvers.hinge.sorting import Search, sort_hinges
 from cvxmetric.solvers.hinge.whitening import Whitened, penalties
 from cvxmetric.solvers.solver import Iterate, Request, Solver
-from cvxmetric.solvers.threads import numpy_threads_for
+from cvxmetric.solvers.threads import blas_threads_for
 
-FEW_HINGES = 300  # a working set would save nothing
-PENALTY_STRENGTHS = [1e3**k for k in range(1, 11)]
+DENSE_HINGES = 300  # up to here a working set would hold them all anyway
+PENALTY_STRENGTHS = [1e3**k for k in range(1, 11)]  # up to the inverse of rounding, squared
 FLOPS_AN_ENTRY = 12  # of each hinge's matrix, in one pass over six views
-CHANCES = 5  # steps past our own tolerance, in case rounding keeps the certificate behind
+EXTRA_STEPS = 5  # steps past our own tolerance, in case rounding keeps the certificate behind
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ class InteriorPoint(Solver):
 
     def threads(self, problem: HingeProblem) -> AbstractContextManager[object]:
         entries = sum(side**2 for side in problem.program.operator.sides)
-        return numpy_threads_for(FLOPS_AN_ENTRY * len(problem.program.offsets) * entries)
+        flops = FLOPS_AN_ENTRY * len(problem.program.offsets) * entries
+        return blas_threads_for(flops, only_numpy=True)
 
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
         for weights in _weights_to_try(problem.program):
             with request.building():
                 search = Search(Whitened.of(problem, weights))
-            if self.working_set and len(problem.program.offsets) > FEW_HINGES:
+            if self.working_set and len(problem.program.offsets) > DENSE_HINGES:
                 yield from sort_hinges(search, request.x)
             yield from _rounds(search, max(request.tol, 1e-14))
 
@@ -86,7 +88,7 @@ def _round(
     search: Search, part: Restriction, start: Interior, tol: float
 ) -> Generator[Iterate, None, tuple[bool, Array]]:
     """Returns whether the working set was solved, and every hinge's excess at the end."""
-    chances = CHANCES
+    extra_steps = EXTRA_STEPS
     for point in follow(part, start):
         search.factors, search.lam = point.factors, point.lam
         bound = -float(part.offsets @ point.lam)
@@ -94,13 +96,13 @@ def _round(
         if factors is None:
             yield search.answer
             continue
-        search.factors = factors if chances == CHANCES else point.factors
+        search.factors = factors if extra_steps == EXTRA_STEPS else point.factors
         yield search.answer()
-        excess, chances = search.excess(), chances - 1
-        if chances == 0 or part.misplaced(excess).sum() > 0.1 * tol * bound:
+        excess, extra_steps = search.excess(), extra_steps - 1
+        if extra_steps == 0 or part.misplaced(excess).sum() > 0.1 * tol * bound:
             return True, excess
     yield search.answer()
-    return chances < CHANCES, search.excess()
+    return extra_steps < EXTRA_STEPS, search.excess()
 
 
 def _close_enough(

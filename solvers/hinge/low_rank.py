@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.solvers.hinge.restriction import Restriction
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
 
-FIRST_RANK = 8
-MEMORY = 10
+FIRST_RANK = 8  # optima of real M-steps have a rank of 3 to 6
 
 
 @dataclass(frozen=True, eq=False)
-class Guess:
+class Guess(Evaluation):
     factors: list[Array]
     excess: Array
     lam: Array  # the smoothed hinges' slopes
-    value: float
-    gradient: Array
 
 
 def first_factors(program: Restriction) -> list[Array]:
@@ -47,64 +46,24 @@ def reshaped(program: Restriction, guess: Guess) -> list[Array]:
 
 def descend(
     program: Restriction, factors: Sequence[Array], smoothing: float, steps: int
-) -> Generator[Guess, None, None]:
+) -> Iterator[Guess]:
     """Minimise the objective with each kink rounded over `smoothing` on either side."""
-    guess = _evaluate(program, list(factors), smoothing)
-    yield guess
-    history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
-    first_length = 0.3 * smoothing * np.sqrt(sum(np.vdot(F, F) for F in factors))
-    for _ in range(steps):
-        position = np.concatenate([F.ravel() for F in guess.factors])
-        direction = -quasi_newton(history, guess.gradient, first_length)
-        slope, length = float(direction @ guess.gradient), 1.0
-        if not slope < -1e-12 * guess.value:
-            return
-        for _ in range(12):
-            trial = _evaluate(program, _split(position + length * direction, factors), smoothing)
-            rise = trial.value - guess.value - length * slope
-            if rise <= -0.999 * length * slope:
-                break
-            length *= max(-slope * length / (2 * rise), 0.1)
-        else:
-            return
-        moved, turned = length * direction, trial.gradient - guess.gradient
-        if moved @ turned > 0:
-            history.append((moved, turned, float(moved @ turned)))
-        guess = trial
-        yield guess
+    start = np.concatenate([F.ravel() for F in factors])
+    evaluate = partial(_evaluate, program, factors, smoothing)
+    first_length = 0.3 * smoothing * float(np.linalg.norm(start))
+    return islice(LBFGS().descend(evaluate, start, first_length), steps + 1)
 
 
-def _evaluate(program: Restriction, factors: list[Array], smoothing: float) -> Guess:
+def _evaluate(program: Restriction, like: Sequence[Array], smoothing: float, x: Array) -> Guess:
+    factors = split_like(x, like)
     excess = program.forward(factors) - program.offsets
     slope = np.clip(0.5 + excess / (2 * smoothing), 0, 1)
     lam = program.weights * slope
     value = float(lam @ (excess + smoothing * (1 - slope)))
-    pulls = program.hinges.adjoint_product(lam[:-1], factors)
+    products = program.hinges.adjoint_product(lam[:-1], factors)
     gradient = []
-    for F, C, A, pull in zip(factors, program.costs, program.mean, pulls, strict=True):
+    for F, C, A, GF in zip(factors, program.costs, program.mean, products, strict=True):
         priced = C @ F
         value += float(np.vdot(priced, F))
-        gradient.append(2 * (priced + lam[-1] * A @ F + pull).ravel())
-    return Guess(factors, excess, lam, value, np.concatenate(gradient))
-
-
-def quasi_newton(
-    history: Sequence[tuple[Array, Array, float]], gradient: Array, first_length: float
-) -> Array:
-    """The two-loop recursion (Nocedal, 1980)."""
-    if not history:
-        return gradient * first_length / (np.linalg.norm(gradient) or 1.0)
-    result, shares = gradient.copy(), []
-    for moved, turned, curvature in reversed(history):
-        shares.append(moved @ result / curvature)
-        result -= shares[-1] * turned
-    _, turned, curvature = history[-1]
-    result *= curvature / (turned @ turned)
-    for (moved, turned, curvature), share in zip(history, reversed(shares), strict=True):
-        result += (share - turned @ result / curvature) * moved
-    return result
-
-
-def _split(position: Array, like: Sequence[Array]) -> list[Array]:
-    parts = np.split(position, np.cumsum([F.size for F in like])[:-1])
-    return [part.reshape(F.shape) for part, F in zip(parts, like, strict=True)]
+        gradient.append(2 * (priced + lam[-1] * A @ F + GF).ravel())
+    return Guess(x, value, np.concatenate(gradient), factors, excess, lam)

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.differences import Differences, chunks
-from cvxmetric.formulations.hinge_operator import PairHinges
+from cvxmetric.formulations.operators.differences import Differences, chunks
+from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 
 LARGEST_SYSTEM = 8000  # unknowns: 0.5 GiB a copy
 ROW_ENTRIES = 1 << 22  # the most that is ever written out as rows at once
 STIFF = 1e5  # |A_p|^2 / D_p
-FEW_STIFF = 500
+FEW_STIFF = 500  # a Schur complement of this side costs next to nothing
 
 
 def packed_size(sides: Sequence[int]) -> int:
@@ -88,8 +88,8 @@ class _EntrySide:
         self.factor = _cholesky(matrix, np.ones(len(last)))
         if len(self.stiff):
             stiff_rows = self._rows(self.stiff)
-            self.pulls = _cholesky_solve(self.factor, stiff_rows.T)
-            self.schur = _cholesky(stiff_rows @ self.pulls, diagonal[self.stiff])
+            self.stiff_solves = _cholesky_solve(self.factor, stiff_rows.T)
+            self.schur = _cholesky(stiff_rows @ self.stiff_solves, diagonal[self.stiff])
 
     def _rows(self, rows: Indices) -> Array:
         """Packed A_p for sorted rows, of which the last may be the folded hinge."""
@@ -101,8 +101,10 @@ class _EntrySide:
         packed = _pack(self.scaled.adjoint(right * self.compliance))
         X, u = _cholesky_solve(self.factor, packed), np.zeros_like(right)
         if len(self.stiff):
-            u[self.stiff] = _cholesky_solve(self.schur, right[self.stiff] - packed @ self.pulls)
-            X += self.pulls @ u[self.stiff]
+            u[self.stiff] = _cholesky_solve(
+                self.schur, right[self.stiff] - packed @ self.stiff_solves
+            )
+            X += self.stiff_solves @ u[self.stiff]
         moved = self.scaled.inner(_unpack(X, self.scaled.hinges.sides))
         return u + (right - moved) * self.compliance
 

@@ -1,8 +1,8 @@
 """Mehrotra's predictor-corrector method with Nesterov-Todd scaling, on a working set.
 
 primal  A(N) - b = over - under,  N PSD,  over, under >= 0
-dual    S = C + G(lam) PSD,  lam + room = c,  lam, room >= 0
-centre  N S = mu I,  under lam = mu,  over room = mu
+dual    S = C + G(lam) PSD,  lam + upper_slack = c,  lam, upper_slack >= 0
+centre  N S = mu I,  under lam = mu,  over upper_slack = mu
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.psd import symmetrised
+from cvxmetric.formulations.operators.psd import symmetrised
 from cvxmetric.solvers.hinge.newton_system import NewtonSystem
 from cvxmetric.solvers.hinge.restriction import Restriction
 
-MOST_STEPS = 120
+MOST_STEPS = 120  # a healthy run takes 10 to 40
 SHORT_STEP = 1e-3  # three in a row end the run
 
 
@@ -34,7 +34,7 @@ class Interior:
     under: Array
     over: Array
     lam: Array
-    room: Array
+    upper_slack: Array
 
     @property
     def factors(self) -> list[Array]:
@@ -46,7 +46,9 @@ class Interior:
 
     @property
     def complementarity(self) -> float:
-        return float(sum(e @ e for e in self.e) + self.under @ self.lam + self.over @ self.room)
+        return float(
+            sum(e @ e for e in self.e) + self.under @ self.lam + self.over @ self.upper_slack
+        )
 
 
 class Direction(NamedTuple):
@@ -111,7 +113,7 @@ def follow(program: Restriction, point: Interior) -> Iterator[Interior]:
 
 def _step(program: Restriction, at: Interior) -> tuple[Interior, float]:
     scaled = program.congruent(at.R)
-    system = NewtonSystem(scaled, at.under / at.lam + at.over / at.room)
+    system = NewtonSystem(scaled, at.under / at.lam + at.over / at.upper_slack)
     centres = [np.diag(e) for e in at.e]
     primal_residual = program.offsets - scaled.inner(centres) + at.over - at.under
     dual_residuals = [
@@ -120,19 +122,21 @@ def _step(program: Restriction, at: Interior) -> tuple[Interior, float]:
     ]
 
     def direction(targets: list[Array], low: Array, high: Array, refinements: int) -> Direction:
-        """Linearised: dN + dS = targets, d(under lam) = low, d(over room) = high."""
+        """Linearised: dN + dS = targets, d(under lam) = low, d(over upper_slack) = high."""
         P = [T - D for T, D in zip(targets, dual_residuals, strict=True)]
-        dN, dlam = system.solve(P, primal_residual + high / at.room - low / at.lam, refinements)
+        dN, dlam = system.solve(
+            P, primal_residual + high / at.upper_slack - low / at.lam, refinements
+        )
         dS = [T - X for T, X in zip(targets, dN, strict=True)]
-        dunder, dover = (low - at.under * dlam) / at.lam, (high + at.over * dlam) / at.room
+        dunder, dover = (low - at.under * dlam) / at.lam, (high + at.over * dlam) / at.upper_slack
         return Direction(dN, dS, dunder, dover, dlam)
 
-    low, high = -at.under * at.lam, -at.over * at.room
+    low, high = -at.under * at.lam, -at.over * at.upper_slack
     guess = direction([-E for E in centres], low, high, refinements=0)
     primal, dual = _longest_steps(at, guess)
     primal, dual = min(primal, 1.0), min(dual, 1.0)
     left = (at.under + primal * guess.under) @ (at.lam + dual * guess.lam)
-    left += (at.over + primal * guess.over) @ (at.room - dual * guess.lam)
+    left += (at.over + primal * guess.over) @ (at.upper_slack - dual * guess.lam)
     for E, dN, dS in zip(centres, guess.N, guess.S, strict=True):
         left += np.vdot(E + primal * dN, E + dual * dS)
     mu = at.complementarity / at.order * np.clip(left / at.complementarity, 1e-3, 1.0) ** 2
@@ -152,7 +156,7 @@ def _step(program: Restriction, at: Interior) -> tuple[Interior, float]:
 def _longest_steps(at: Interior, move: Direction) -> tuple[float, float]:
     """How far the primal and the dual can each go before leaving their cones."""
     primal = [(move.under / at.under).min(), (move.over / at.over).min()]
-    dual = [(move.lam / at.lam).min(), (-move.lam / at.room).min()]
+    dual = [(move.lam / at.lam).min(), (-move.lam / at.upper_slack).min()]
     for e, dN, dS in zip(at.e, move.N, move.S, strict=True):
         lowest = np.linalg.eigvalsh(np.stack([dN, dS]) / np.sqrt(np.outer(e, e)))[:, 0]
         primal.append(lowest[0])
@@ -169,4 +173,4 @@ def _advanced(at: Interior, move: Direction, primal: float, dual: float) -> Inte
         Rs.append(R @ N_root @ Vt.T / np.sqrt(e))
         es.append(e)
     under, over = at.under + primal * move.under, at.over + primal * move.over
-    return Interior(Rs, es, under, over, at.lam + dual * move.lam, at.room - dual * move.lam)
+    return Interior(Rs, es, under, over, at.lam + dual * move.lam, at.upper_slack - dual * move.lam)

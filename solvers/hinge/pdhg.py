@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge import HingeProblem
+from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 from cvxmetric.solvers.hinge.whitening import Whitened, factors_of, penalties
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
-CHECK_EVERY = 50
-FEW_HINGES = 400  # shrinking would save nothing
+CHECK_EVERY = 50  # steps: a certificate costs about ten of them
+LEAST_KEPT = 400  # hinges: with fewer, NumPy's overhead is all that a step costs
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ class _Run:
         excess, weights = self.excess, self.whole.weights
         keep = np.ones(len(excess), dtype=bool)
         active = (excess > 0) & (not self.hard)
-        if shrink and len(excess) > FEW_HINGES:
+        if shrink and len(excess) > LEAST_KEPT:
             keep = (self.lam != weights * active) | (excess > 0) & self.hard
             keep |= np.abs(excess) < 2 * self.drift
-            keep[smallest(np.abs(excess), FEW_HINGES)] = True
+            keep[smallest(np.abs(excess), LEAST_KEPT)] = True
         rows = np.flatnonzero(keep & (weights > 0))
         if self.part is not None and np.array_equal(rows, self.part.rows):
             return

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hinge import HingeProgram
-from cvxmetric.formulations.hinge_operator import PairHinges
+from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.hinges import PairHinges
 
 Mask = NDArray[np.bool_]
 

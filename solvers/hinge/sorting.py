@@ -18,8 +18,8 @@ from cvxmetric.solvers.solver import Candidate, Iterate
 SAMPLE = 1500  # hinges in the first descent
 STEPS = 10  # of L-BFGS, in each stage
 NARROWING = 4  # each stage keeps one hinge in this many
-MOST_STAGES = 24
-WIDEST_SMOOTHING = 0.2
+MOST_STAGES = 24  # twice what the largest problem needs to narrow down
+WIDEST_SMOOTHING = 0.2  # of the larger threshold: wider would blur mu and beta together
 ROOM_PER_STRAY = 8  # places kept for each hinge that crossed its kink unseen
 
 

@@ -11,16 +11,16 @@ from itertools import count
 import numpy as np
 
 from cvxmetric.formulations.checks import as_number
-from cvxmetric.formulations.hinge import HingeProblem
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.problem import flatten
 from cvxmetric.solvers.hinge.whitening import Whitened, factors_of
 from cvxmetric.solvers.solver import Iterate, Request, Solver
 
-CHECK_EVERY = 25
-FIRST_EPOCH = 100
+CHECK_EVERY = 25  # steps: a certificate costs about three of them
+FIRST_EPOCH = 100  # steps in the first average of the multipliers; epochs then double
 FIRST_STEP = 3.0  # on the mean hinge, in whitened units
-TURNS_TO_HALVE = 10
+TURNS_TO_HALVE = 10  # single turns are noise from the kinks, not overshooting
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hinge import HingeProblem, HingeProgram
+from cvxmetric.formulations.hinge.problem import HingeProblem
+from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, whitener
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.psd import psd_factor, signed_factors, whitener
 from cvxmetric.solvers.solver import Candidate
 
 SAMPLED_HINGES = 1000  # any basis is exact, so a sample is enough to choose a good one

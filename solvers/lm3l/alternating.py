@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxmetric.formulations.lm3l import LM3LPoint, LM3LProblem
+from cvxmetric.formulations.lm3l.problem import LM3LPoint, LM3LProblem
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
-FIRST_TOLERANCE = 1e-2
+FIRST_TOLERANCE = 1e-2  # the first weights are wrong, so their Q need not be exact
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Our solvers for ITML, PMML and LDML."""
 
-from cvxmetric.formulations.logdet import LogDetProblem
+from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.solvers.logdet.interior_point import LogDetInteriorPoint
 from cvxmetric.solvers.logdet.relative import RelativeLBFGS
-from cvxmetric.solvers.solver import Family, Solver
+from cvxmetric.solvers.registry import register
+from cvxmetric.solvers.solver import Solver
 
 SOLVERS = (RelativeLBFGS(), LogDetInteriorPoint())
 
@@ -13,4 +14,4 @@ def _auto(problem: LogDetProblem, tol: float) -> list[Solver]:
     return [solver for solver in SOLVERS if solver.accepts(problem)]
 
 
-FAMILY = Family(LogDetProblem, SOLVERS, _auto)  # type: ignore[type-abstract]
+register(LogDetProblem, SOLVERS, _auto)

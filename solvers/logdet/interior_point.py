@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.logdet import LogDetProblem
-from cvxmetric.formulations.problem import TooLargeError
-from cvxmetric.formulations.psd import symmetrised
+from cvxmetric.formulations.checks import Array, TooLargeError
+from cvxmetric.formulations.logdet.problem import LogDetProblem
+from cvxmetric.formulations.operators.psd import symmetrised
 from cvxmetric.solvers.logdet.newton_system import NewtonSystems, ScaledPairs
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
@@ -84,30 +83,30 @@ class _Path:
     """The iterate: frames, the multipliers a, and the prices of their two bounds.
 
     For each pair, y (d - b) = psi(a) - below + side * above, where psi is the slope of the
-    conjugate without its wall, below * a = 0 and above * room = the wall's weight.
+    conjugate without its barrier, below * a = 0 and above * slack = the barrier's weight.
     """
 
     def __init__(self, problem: LogDetProblem) -> None:
-        self.problem, self.loss, self.wall = problem, problem.loss, problem.loss.wall
+        self.problem, self.loss, self.barrier = problem, problem.loss, problem.loss.barrier
         self.systems = NewtonSystems(problem.differences, self.loss.balanced)
-        self.a = self.loss.admissible(self.wall.cap / 2)
-        self.room = self.wall.cap - self.wall.side * self.a
+        self.a = self.loss.admissible(self.barrier.cap / 2)
+        self.slack = self.barrier.cap - self.barrier.side * self.a
         distances = problem.distances(problem.initial_point())
         mu = float(np.mean(self.a * distances) + self.loss.values(distances).mean()) / 2
-        self.below, self.above = mu / self.a, max(mu, self.wall.weight) / self.room
+        self.below, self.above = mu / self.a, max(mu, self.barrier.weight) / self.slack
         size = math.sqrt(max(1.0, mu / problem.rho))
         self.frames = [_Frame(np.eye(n) / math.sqrt(size), np.full(n, size)) for n in problem.sides]
 
     @property
     def complementarity(self) -> float:
         mean = float(np.mean(self.a * self.below))
-        return mean if self.wall.weight else (mean + float(np.mean(self.room * self.above))) / 2
+        return mean if self.barrier.weight else (mean + float(np.mean(self.slack * self.above))) / 2
 
     def advance(self, centring: float) -> float:
         """Step towards `centring` times the complementarity; return the step's length."""
-        y, rho, a, room = self.problem.labels, self.problem.rho, self.a, self.room
+        y, rho, a, slack = self.problem.labels, self.problem.rho, self.a, self.slack
         mu = centring * self.complementarity
-        wall_target, frame_target = max(mu, self.wall.weight), max(1.0, mu / rho)
+        barrier_target, frame_target = max(mu, self.barrier.weight), max(1.0, mu / rho)
         # In these units the Hessian of the log-determinants is A A', and d = sqrt(rho) A(M).
         root = math.sqrt(rho)
         unit = 1 / math.sqrt(root * len(self.frames))
@@ -117,34 +116,34 @@ class _Path:
         ]
         lags, aims = [], []  # I + G / rho - S, and where M would go if a stood still
         for block, frame in zip(blocks, self.frames, strict=True):
-            slack = frame.basis.T @ frame.basis + symmetrised(block.adjoint(y * a / root))
-            lags.append(slack - np.diag(frame.spectrum))
+            S = frame.basis.T @ frame.basis + symmetrised(block.adjoint(y * a / root))
+            lags.append(S - np.diag(frame.spectrum))
             aims.append(np.diag(frame_target / frame.spectrum) - lags[-1])
         distances = root * sum(b.forward(aim) for b, aim in zip(blocks, aims, strict=True))
 
         slope, curvature = self.loss.conjugate_derivatives(a)
-        rhs = distances + y * (mu / a - slope - self.wall.side * wall_target / room)
-        diagonal = curvature + self.below / a + self.above / room
-        allowed = INEXACTNESS * mu / np.minimum(a, room)
+        rhs = distances + y * (mu / a - slope - self.barrier.side * barrier_target / slack)
+        diagonal = curvature + self.below / a + self.above / slack
+        allowed = INEXACTNESS * mu / np.minimum(a, slack)
         lam_change = self.systems.solve(blocks, diagonal, rhs, allowed)
 
         a_change = y * lam_change
-        room_change = -self.wall.side * a_change
+        slack_change = -self.barrier.side * a_change
         below_change = (mu - self.below * (a + a_change)) / a
-        above_change = (wall_target - self.above * (room + room_change)) / room
+        above_change = (barrier_target - self.above * (slack + slack_change)) / slack
         scalars = [
-            (a, a_change), (room, room_change),
+            (a, a_change), (slack, slack_change),
             (self.below, below_change), (self.above, above_change),
         ]  # fmt: skip
         overshoot = max(float(np.max(-change / value)) for value, change in scalars)
         moves = []
         for block, frame, lag, aim in zip(blocks, self.frames, lags, aims, strict=True):
-            pull = symmetrised(block.adjoint(lam_change / root))
-            primal, dual = aim - pull - np.diag(frame.spectrum), lag + pull
+            G_change = symmetrised(block.adjoint(lam_change / root))
+            primal, dual = aim - G_change - np.diag(frame.spectrum), lag + G_change
             overshoot = max(overshoot, frame.overshoot(primal), frame.overshoot(dual))
             moves.append((frame, primal, dual))
 
         step = TO_BOUNDARY / max(overshoot, TO_BOUNDARY)
-        self.a, self.room, self.below, self.above = (v + step * change for v, change in scalars)
+        self.a, self.slack, self.below, self.above = (v + step * change for v, change in scalars)
         self.frames = [frame.moved(step * primal, step * dual) for frame, primal, dual in moves]
         return step

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.differences import Differences, incidence_matrix
+from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
 
 LARGEST_FACTOR = 40_000_000  # entries that a direct solve may store
 MOST_PRODUCTS = 1000  # conjugate-gradient steps, when no direct solve fits
@@ -34,8 +34,8 @@ class ScaledPairs:
         return np.vecdot(mapped if self.edges is None else self.edges @ mapped, self.vectors)
 
     def adjoint(self, weights: Array) -> Array:
-        pulled = weights[:, None] * self.vectors
-        return self.rows.T @ (pulled if self.edges is None else self.edges.T @ pulled)
+        weighted = weights[:, None] * self.vectors
+        return self.rows.T @ (weighted if self.edges is None else self.edges.T @ weighted)
 
     def outer_products(self) -> Array:
         """This block's columns of A, one for each entry of the upper triangle."""

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.differences import incidence_matrix
-from cvxmetric.formulations.logdet import LogDetProblem, divergence
-from cvxmetric.formulations.psd import symmetrised
-from cvxmetric.solvers.descent import Evaluation, descend
+from cvxmetric.formulations.logdet.problem import LogDetProblem, divergence
+from cvxmetric.formulations.operators.differences import incidence_matrix
+from cvxmetric.formulations.operators.psd import symmetrised
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
+from cvxmetric.solvers.logdet.smoothing import smoothed
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 NARROWING = 0.6  # of a kink's rounding, each time the multipliers move
@@ -44,7 +45,7 @@ class RelativeLBFGS(Solver):
         function = _Objective(problem, request.dual)
         tol, first_length = max(request.tol, 1e-14), 0.5
         while True:
-            for here in descend(function.evaluate, factors, first_length, _moved):
+            for here in LBFGS(_moved, unit=1.0).descend(function.evaluate, factors, first_length):
                 candidate = partial(_candidate, problem, here)
                 metric_gap = float(here.gradient @ here.gradient) / (8 * problem.rho)
                 loss_gap = function.loss_gap(here)
@@ -59,6 +60,12 @@ class RelativeLBFGS(Solver):
             factors, first_length = here.x, math.sqrt(metric_gap / problem.rho) + 1e-12
 
 
+@dataclass(frozen=True, eq=False)
+class _State(Evaluation):
+    distances: Array
+    lam: Array
+
+
 class _Objective:
     """The objective as a function of the factors, with its kinks rounded."""
 
@@ -68,36 +75,35 @@ class _Objective:
         self.centre = np.zeros(len(problem.pairs)) if dual is None else dual
         self.width = 1.0
 
-    def evaluate(self, factors: list[Array]) -> Evaluation:
+    def evaluate(self, factors: list[Array]) -> _State:
         problem, K = self.problem, len(factors)
         grams = [F.T @ F for F in factors]
         try:
             value = problem.rho * sum(divergence(np.linalg.cholesky(Q)) for Q in grams)
         except np.linalg.LinAlgError:
-            return Evaluation(factors, math.inf, np.empty(0))
+            return _State(factors, math.inf, *np.empty((3, 0)))
         blocks = [b.congruent(F) for b, F in zip(problem.differences, factors, strict=True)]
         distances = np.mean([block.traces() for block in blocks], axis=0)
-        loss, lam = self.loss.rounded(distances, self.centre, self.width)
+        loss, lam = smoothed(self.loss, distances, self.centre, self.width)
         laplacian = self.edges.T @ (sparse.diags_array(lam / K) @ self.edges)
         gradient = []
         for block, Q in zip(blocks, grams, strict=True):
             points = block.samples[:, 0]
-            pull = symmetrised(points.T @ (laplacian @ points))
-            gradient.append(2 * (problem.rho * (Q - np.eye(len(Q))) + pull).ravel())
-        return Evaluation(factors, value + loss, np.concatenate(gradient), (distances, lam))
+            G = symmetrised(points.T @ (laplacian @ points))
+            gradient.append(2 * (problem.rho * (Q - np.eye(len(Q))) + G).ravel())
+        return _State(factors, value + loss, np.concatenate(gradient), distances, lam)
 
-    def loss_gap(self, here: Evaluation) -> float:
+    def loss_gap(self, here: _State) -> float:
         """The part of the duality gap that comes from rounding the kinks."""
-        return 0.0 if self.loss.smooth else float(self.loss.gaps(*here.extra).sum())
+        return 0.0 if self.loss.smooth else float(self.loss.gaps(here.distances, here.lam).sum())
 
-    def recentre(self, here: Evaluation) -> None:
-        self.centre, self.width = here.extra[1], self.width * NARROWING
+    def recentre(self, here: _State) -> None:
+        self.centre, self.width = here.lam, self.width * NARROWING
 
 
 def _moved(factors: list[Array], step: Array) -> list[Array]:
-    parts = np.split(step, np.cumsum([F.size for F in factors])[:-1])
-    return [F + F @ E.reshape(F.shape) for F, E in zip(factors, parts, strict=True)]
+    return [F + F @ E for F, E in zip(factors, split_like(step, factors), strict=True)]
 
 
-def _candidate(problem: LogDetProblem, here: Evaluation) -> Candidate:
-    return Candidate(problem.point([F @ F.T for F in here.x]), here.extra[1])
+def _candidate(problem: LogDetProblem, here: _State) -> Candidate:
+    return Candidate(problem.point([F @ F.T for F in here.x]), here.lam)

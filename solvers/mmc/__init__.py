@@ -1,7 +1,7 @@
 """Our solver for MMC."""
 
-from cvxmetric.formulations.mmc import MMCProblem
+from cvxmetric.formulations.mmc.problem import MMCProblem
 from cvxmetric.solvers.mmc.factored import FactoredMMC
-from cvxmetric.solvers.solver import Family
+from cvxmetric.solvers.registry import register
 
-FAMILY = Family(MMCProblem, (FactoredMMC(),), lambda problem, tol: [FactoredMMC()])
+register(MMCProblem, [FactoredMMC()])

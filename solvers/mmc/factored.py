@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.differences import Differences
-from cvxmetric.formulations.mmc import MMCProblem
-from cvxmetric.formulations.psd import psd_factor
-from cvxmetric.solvers.descent import Evaluation, descend
+from cvxmetric.formulations.mmc.problem import MMCProblem
+from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.formulations.operators.psd import psd_factor
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
-NEW_COLUMNS = 10
+NEW_COLUMNS = 10  # the optimal rank is usually below the number of classes
 ROUNDS = 30  # of descent, each with new columns and a finer gradient
 FINEST = 1e-14  # relative gradient
 
@@ -41,7 +41,7 @@ class FactoredMMC(Solver):
             pairs, factor = problem.whitened, _first_factor(problem, request.x)
         accuracy = max(request.tol / 3, FINEST)
         for _ in range(ROUNDS):
-            for here in descend(partial(_evaluate, pairs), factor, 0.1):
+            for here in LBFGS().descend(partial(_evaluate, pairs), factor, 0.1):
                 size = np.linalg.norm(here.x)
                 factor = here.x / size
                 if np.linalg.norm(here.gradient) * size <= -here.value * accuracy:
@@ -69,8 +69,8 @@ def _lengths(pairs: Differences) -> Array:
 def _evaluate(pairs: Differences, factor: Array) -> Evaluation:
     lengths, size = _lengths(pairs.congruent(factor)), float(np.linalg.norm(factor))
     g = float(lengths.sum()) / size
-    pull = pairs.weighted_product(1 / lengths, factor)
-    return Evaluation(factor, -g, (g / size * factor - pull) / size)
+    GF = pairs.weighted_product(1 / lengths, factor)
+    return Evaluation(factor, -g, (g / size * factor - GF) / size)
 
 
 def _widened(pairs: Differences, factor: Array) -> Array:

@@ -1,7 +1,7 @@
 """Our solver for MWH."""
 
-from cvxmetric.formulations.mwh import MWHProblem
+from cvxmetric.formulations.mwh.problem import MWHProblem
 from cvxmetric.solvers.mwh.unconstrained import UnconstrainedMWH
-from cvxmetric.solvers.solver import Family
+from cvxmetric.solvers.registry import register
 
-FAMILY = Family(MWHProblem, (UnconstrainedMWH(),), lambda problem, tol: [UnconstrainedMWH()])
+register(MWHProblem, [UnconstrainedMWH()])

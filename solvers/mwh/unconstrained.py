@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.mwh import MWHProblem
-from cvxmetric.solvers.descent import Evaluation, descend
+from cvxmetric.formulations.mwh.problem import MWHProblem
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 
@@ -33,15 +33,22 @@ class UnconstrainedMWH(Solver):
         W = problem.initial_point() if request.x is None else request.x
         left, gains, _ = np.linalg.svd(W, full_matrices=False)
         U = left * gains / np.sqrt(1 - gains**2)
-        for here in descend(partial(_evaluate, problem), U, 0.1 * float(np.linalg.norm(U) or 1.0)):
-            W, gradient = here.extra
+        first_length = 0.1 * float(np.linalg.norm(U) or 1.0)
+        for here in LBFGS(unit=1.0).descend(partial(_evaluate, problem), U, first_length):
+            W, gradient = here.W, here.gradient_in_W
             close = problem.relative_size(W, gradient) <= request.tol
             yield Candidate(W) if close else partial(Candidate, W)
         yield Candidate(W)
 
 
-def _evaluate(problem: MWHProblem, U: Array) -> Evaluation:
+@dataclass(frozen=True, eq=False)
+class _State(Evaluation):
+    W: Array
+    gradient_in_W: Array
+
+
+def _evaluate(problem: MWHProblem, U: Array) -> _State:
     inverse = np.linalg.inv(np.linalg.cholesky(np.eye(U.shape[1]) + U.T @ U))
     W = U @ inverse.T
     value, gradient = problem.value_and_gradient(W)
-    return Evaluation(U, value, (gradient - W @ (W.T @ gradient)) @ inverse, (W, gradient))
+    return _State(U, value, (gradient - W @ (W.T @ gradient)) @ inverse, W, gradient)

@@ -10,17 +10,17 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge import HingeProblem
+from cvxmetric.formulations.hinge.problem import HingeProblem
+from cvxmetric.formulations.operators.psd import signed_factors
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.psd import signed_factors
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
-from cvxmetric.solvers.threads import one_scipy_thread
+from cvxmetric.solvers.threads import blas_threads_for
 from cvxmetric.solvers.triplets import columns
 from cvxmetric.solvers.triplets.lagrangian import Lagrangian, State
 from cvxmetric.solvers.triplets.survey import Survey
 
 PATIENCE = 30  # rounds without a better gap
-STEPS_A_ROUND = 100
+STEPS_A_ROUND = 100  # they cost about as much as one scan of all hinges
 QUICK_DESCENT, LONGEST_DESCENT = 25, 60  # steps between two updates of the multipliers
 STIFFEST = 1e10  # sigma, in units of the offsets
 
@@ -39,7 +39,7 @@ class AugmentedLagrangian(Solver):
     iteration_limit = 50_000
 
     def threads(self, problem: HingeProblem) -> AbstractContextManager[object]:
-        return one_scipy_thread()
+        return blas_threads_for(np.inf, only_numpy=True)
 
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
         if problem.program.hard:
@@ -86,7 +86,7 @@ class _Search:
 
     def _interim(self, function: Lagrangian, state: State) -> Candidate:
         lam = function.part.spread(state.lam, np.zeros_like(self.lam))
-        return self._candidate(function.factors(state.position), lam)
+        return self._candidate(function.factors(state.x), lam)
 
     def _candidate(self, factors: list[Array], lam: Array) -> Candidate:
         roots = (T @ F for T, F in zip(self.bases, factors, strict=True))
@@ -98,7 +98,7 @@ class _Search:
         lam = part.gather(self.lam)
         function = Lagrangian(part, self.factors, lam, self.sigma)
         state = yield from self._descend(function, lam, tol)
-        self.factors, self.rows = function.factors(state.position), part.rows
+        self.factors, self.rows = function.factors(state.x), part.rows
         self.lam[self.support] = 0
         part.spread(state.lam, self.lam)
         self.support = np.r_[part.rows, part.folded]
@@ -126,7 +126,7 @@ class _Search:
                 hinges, gradient = state.hinge_error, state.gradient_error * self.caution
                 if steps >= most or (steps > 3 and gradient <= 0.3 * max(hinges, tol)):
                     break
-            position, lam, budget = state.position, state.lam, budget - steps
+            position, lam, budget = state.x, state.lam, budget - steps
             if hinges + gradient <= 0.7 * tol:
                 break
             if steps <= QUICK_DESCENT and hinges > 0.3 * tol:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge import HingeProgram
+from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.solvers.hinge.whitening import sample_rows
 
-FIRST_RANK = 24
+FIRST_RANK = 24  # above the usual optimal rank, as dropping columns is cheaper than adding
 NEW_COLUMNS = 8  # the most that a block gains in a round, if its own span the worst directions
-SAMPLED_HINGES = 10_000
+SAMPLED_HINGES = 10_000  # enough for a start
 
 
 def first_factors(program: HingeProgram, unit: float) -> list[Array]:

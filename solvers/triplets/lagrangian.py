@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.solvers.hinge.low_rank import quasi_newton
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
 from cvxmetric.solvers.triplets.working_set import WorkingSet
 
-MEMORY = 10
-MOST_BACKTRACKS = 20
-NOISE = 1e-14  # of the value, relatively
 
+@dataclass(frozen=True, eq=False)
+class State(Evaluation):
+    """x holds the factors, as one vector."""
 
-class State(NamedTuple):
-    position: Array  # the factors, as one vector
-    value: float
-    gradient: Array
     lam: Array  # the multipliers that an update would give here
     hinge_error: float  # the two parts of the working set's relative gap
     gradient_error: float
@@ -37,10 +32,8 @@ class Lagrangian:
     def __init__(
         self, part: WorkingSet, factors: Sequence[Array], lam: Array, sigma: float
     ) -> None:
-        self.part, self.shapes = part, [F.shape for F in factors]
-        self.cuts = np.cumsum([F.size for F in factors])[:-1]
+        self.part, self.like, self.lbfgs = part, factors, LBFGS()
         self.widths = [F.shape[1] for F in factors]
-        self.history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
         self.bases, starts = [], []
         for F, H in zip(factors, _curvatures(part, factors, lam, sigma), strict=True):
             values, vectors = np.linalg.eigh(H)
@@ -50,8 +43,7 @@ class Lagrangian:
         self.start = _as_vector(starts)
 
     def factors(self, position: Array) -> list[Array]:
-        parts = zip(self.bases, np.split(position, self.cuts), self.shapes, strict=True)
-        return [T @ part.reshape(shape) for T, part, shape in parts]
+        return [T @ F for T, F in zip(self.bases, split_like(position, self.like), strict=True)]
 
     def at(self, position: Array, lam: Array, sigma: float) -> State:
         part, factors = self.part, self.factors(position)
@@ -64,44 +56,21 @@ class Lagrangian:
         new = np.clip(lam + penalties * excess, 0, part.weights)
         trace = sum(float(np.vdot(F, F)) for F in factors)
         value = trace + new @ excess - (new - lam) ** 2 @ (0.5 / penalties)
-        pulls = part.pulls(differences, part.unmixing @ new[:-1], self.widths)
-        for pull, F in zip(pulls, factors, strict=True):
-            pull += F
-        for pull, AF in zip(pulls, folded, strict=False):
-            pull += new[-1] * AF
-        gradient = 2 * _as_vector([T.T @ pull for T, pull in zip(self.bases, pulls, strict=True)])
+        gradients = part.products(differences, part.unmixing @ new[:-1], self.widths)
+        for G, F in zip(gradients, factors, strict=True):
+            G += F
+        for G, AF in zip(gradients, folded, strict=False):
+            G += new[-1] * AF
+        gradient = 2 * _as_vector([T.T @ G for T, G in zip(self.bases, gradients, strict=True)])
         hinges = float(part.weights @ np.maximum(excess, 0))
-        unsettled = math.sqrt(trace * sum(np.vdot(pull, pull) for pull in pulls))
+        unsettled = math.sqrt(trace * sum(np.vdot(G, G) for G in gradients))
         errors = np.array([hinges - new @ excess, unsettled]) / (trace + hinges or 1.0)
         return State(position, float(value), gradient, new, *errors)
 
     def descend(self, position: Array, lam: Array, sigma: float) -> Iterator[State]:
         """L-BFGS. Its memory outlasts the call, as new multipliers change the curvature little."""
-        state = self.at(position, lam, sigma)
-        yield state
-        while True:
-            first_length = 0.01 * float(np.linalg.norm(state.position))
-            direction = -quasi_newton(self.history, state.gradient, first_length)
-            slope, length = float(direction @ state.gradient), 1.0
-            if not slope < 0:
-                return
-            for _ in range(MOST_BACKTRACKS):
-                trial = self.at(state.position + length * direction, lam, sigma)
-                change = trial.value - state.value
-                if abs(change) < NOISE * abs(state.value):
-                    # Rounding hides so small a change; the slopes at both ends still show it.
-                    change = length * (slope + float(direction @ trial.gradient)) / 2
-                if change <= 1e-4 * length * slope:
-                    break
-                length *= max(0.1, -slope * length / (2 * (change - length * slope)))
-            else:
-                self.history.clear()
-                return
-            moved, turned = length * direction, trial.gradient - state.gradient
-            if moved @ turned > 0:
-                self.history.append((moved, turned, float(moved @ turned)))
-            state = trial
-            yield state
+        first_length = 0.01 * float(np.linalg.norm(position))
+        return self.lbfgs.descend(lambda x: self.at(x, lam, sigma), position, first_length)
 
 
 def _curvatures(

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hinge import HingeProgram
+from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.solvers.hinge.restriction import smallest
 from cvxmetric.solvers.hinge.whitening import sample_rows
 from cvxmetric.solvers.triplets.working_set import WorkingSet
 
-FEW_HINGES = 2000
+LEAST_WORKING_SET = 2000  # hinges: a smaller set saves less than the extra scans cost
 SHARES = 0.5 ** np.arange(8)  # of the way from the best point to the latest
 
 
@@ -29,7 +29,7 @@ class Survey:
         self.excess, self.trace = self._measure(factors)
         self.close: Indices = np.flatnonzero(self.excess > -reach)
         self.crossed: Indices = self.close[self.excess[self.close] > 0]
-        self.least_size = self.size = max(FEW_HINGES, 2 * math.isqrt(len(self.excess)))
+        self.least_size = self.size = max(LEAST_WORKING_SET, 2 * math.isqrt(len(self.excess)))
         self.heaviest = int(np.argmax(whole.weights))
 
     def _measure(self, factors: Sequence[Array]) -> tuple[Array, float]:

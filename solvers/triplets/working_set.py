@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.differences import incidence_matrix
-from cvxmetric.formulations.hinge import HingeProgram
+from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.differences import incidence_matrix
 
 
 class WorkingSet:
@@ -48,11 +48,11 @@ class WorkingSet:
         mapped = zip(self.samples, factors, strict=True)
         return self.edges @ np.hstack([(X @ F).reshape(self.n, -1) for X, F in mapped])
 
-    def pulls(self, differences: Array, strengths: Array, widths: Sequence[int]) -> list[Array]:
+    def products(self, differences: Array, strengths: Array, widths: Sequence[int]) -> list[Array]:
         """sum over pairs of strength z_k z_k' F_k. This overwrites the `differences`."""
         differences *= strengths[:, None]
-        forces = np.hsplit(self.unedges @ differences, self.views * np.cumsum(widths)[:-1])
-        return [X.T @ Y.reshape(len(X), -1) for X, Y in zip(self.samples, forces, strict=True)]
+        sums = np.hsplit(self.unedges @ differences, self.views * np.cumsum(widths)[:-1])
+        return [X.T @ Y.reshape(len(X), -1) for X, Y in zip(self.samples, sums, strict=True)]
 
     def scatters(self, strengths: Array) -> list[Array]:
         """sum over pairs of strength z_k z_k'."""

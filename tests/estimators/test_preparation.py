@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist, pdist
 
 import cvxmetric as cm
 from cvxmetric.estimators.pairs import nearest_neighbours, neighbour_pairs, random_pairs
-from cvxmetric.estimators.reduction import principal_axes
 from cvxmetric.estimators.scaling import ViewScaling
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 
 
 @given(st.lists(st.integers(-1, 3), min_size=2, max_size=20), st.integers(2, 50))

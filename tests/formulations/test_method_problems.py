@@ -11,7 +11,7 @@ from cvxmetric.estimators.posing import small_problem
 from cvxmetric.formulations.gmml import GMMLProblem, WeightedGMMLProblem
 from cvxmetric.formulations.logdet import ITMLProblem, LDMLProblem, PMMLProblem
 from cvxmetric.formulations.mmc import MMCProblem
-from cvxmetric.formulations.triplet_methods import HMMLProblem, LMNNProblem, MKEProblem
+from cvxmetric.formulations.triplets.methods import HMMLProblem, LMNNProblem, MKEProblem
 
 CONVEX = ["LMNN", "HMML", "MKE", "LM3L", "ITML", "PMML", "LDML", "MMC", "GMML", "EMGMML"]
 LINE = [[0.0], [1.0], [3.0]]

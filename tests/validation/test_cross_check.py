@@ -63,8 +63,10 @@ def test_an_inaccurate_reference_fails_and_anchors_no_distance(problems):
 
 
 def test_beyond_the_references_our_solvers_check_each_other():
-    report = cm.cross_check(cm.planted_step(d=110, pairs=40).problem, ["scs", "interior-point"])
-    assert [row.verdict for row in report.rows] == ["skipped", "passed"]
+    problem = cm.planted_step(d=110, pairs=40).problem
+    report = cm.cross_check(problem, ["scs", "interior-point", "pdhg"], tol=1e-4)
+    assert [row.verdict for row in report.rows] == ["skipped", "passed", "passed"]
+    assert all(row.iterations for row in report.rows[1:])
     assert "too large" in repr(report)
 
 

@@ -18,8 +18,9 @@ from cvxmetric.estimators.methods import OURS
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.formulations.checks import Array, Indices, as_count
 from cvxmetric.validation.accuracy.learners import Learner, named_learners
-from cvxmetric.validation.accuracy.report import Evaluation, Row
+from cvxmetric.validation.accuracy.report import Evaluation
 from cvxmetric.validation.accuracy.rivals import RIVALS
+from cvxmetric.validation.accuracy.scores import Row
 from cvxmetric.validation.accuracy.trial import (
     PICTURE_SAMPLES,
     Split,

@@ -10,19 +10,18 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.validation import plots
+from cvxmetric.validation.accuracy.scores import Row, Scores
 from cvxmetric.validation.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from cvxmetric.validation.accuracy.report import Evaluation, Row
 
 PANEL_INCHES = 3.6
 MOST_NAMED, MOST_COUNTED, LONGEST_NAME = 20, 12, 16  # classes with labels, with numbers; letters
 MARKERS = "o^sDv"
 
 
-def confusions(evaluation: Evaluation, path: PathLike | None) -> Figure:
+def confusions(evaluation: Scores, path: PathLike | None) -> Figure:
     rows, names = _shown(evaluation), _class_names(evaluation)
     figure, panels = _panels(evaluation, "1-NN confusion over all test parts", rows, path)
     for row, axes in zip(rows, panels, strict=True):
@@ -40,7 +39,7 @@ def confusions(evaluation: Evaluation, path: PathLike | None) -> Figure:
     return _saved(figure, path)
 
 
-def objectives(evaluation: Evaluation, path: PathLike | None) -> Figure:
+def objectives(evaluation: Scores, path: PathLike | None) -> Figure:
     rows = [row for row in _shown(evaluation) if row.trials[0].history]
     figure, panels = _panels(evaluation, "the solvers on the first split", rows, path)
     for row, axes in zip(rows, panels, strict=True):
@@ -55,7 +54,7 @@ def objectives(evaluation: Evaluation, path: PathLike | None) -> Figure:
     return _saved(figure, path)
 
 
-def embeddings(evaluation: Evaluation, path: PathLike | None) -> Figure:
+def embeddings(evaluation: Scores, path: PathLike | None) -> Figure:
     rows = [row for row in _shown(evaluation) if row.method != "Euclidean"]  # that is "before"
     names = _class_names(evaluation)
     figure, panels = _panels(evaluation, "t-SNE of the first test part", [None, *rows], path)
@@ -82,17 +81,17 @@ def _in_the_plane(points: Array) -> Array:
     return TSNE(perplexity=perplexity, max_iter=400, random_state=0).fit_transform(points)
 
 
-def _shown(evaluation: Evaluation) -> list[Row]:
+def _shown(evaluation: Scores) -> list[Row]:
     return [row for row in evaluation.rows if row.view is None and not row.error]
 
 
-def _class_names(evaluation: Evaluation) -> list[str]:
+def _class_names(evaluation: Scores) -> list[str]:
     texts = map(str, evaluation.classes)
     return [plots.literal(t if len(t) <= LONGEST_NAME else t[:LONGEST_NAME] + "…") for t in texts]
 
 
 def _panels(
-    evaluation: Evaluation, title: str, rows: Sequence[Row | None], path: PathLike | None
+    evaluation: Scores, title: str, rows: Sequence[Row | None], path: PathLike | None
 ) -> tuple[Figure, list[Any]]:
     """One titled panel a row; None stands for the data before learning."""
     if path is not None:

@@ -8,9 +8,9 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from cvxmetric.estimators.base import MetricLearner
 from cvxmetric.estimators.inputs import Matrix
-from cvxmetric.estimators.reduction import principal_axes
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 
 NCA_SAMPLES = 10_000  # it holds several samples x samples matrices
 NCA_RANK, NCA_COMPONENTS = 1_000, 100  # past that rank its square map takes minutes to fit

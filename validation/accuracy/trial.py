@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from cvxmetric.estimators.inputs import dense
-from cvxmetric.estimators.reduction import principal_axes
 from cvxmetric.formulations.checks import Array, Indices, as_floats, as_number
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms
 from cvxmetric.validation.accuracy.learners import Learner, build

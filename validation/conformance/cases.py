@@ -12,8 +12,8 @@ import numpy as np
 
 from cvxmetric.datasets import load
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.validation.conformance import edits
 from cvxmetric.validation.conformance.edits import Convex
 from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 
 Convex = MetricStep | GroupLasso
 

@@ -6,14 +6,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.metric_step import MetricStep
-from cvxmetric.formulations.problem import Dual, Point, Problem, flatten
+from cvxmetric.formulations.problem import Dual, Problem
 from cvxmetric.solvers.best import Best
-from cvxmetric.solvers.certificate import Certificate, Score, relative_gap
 from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.judge import Certificate, judge
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, resolve
 from cvxmetric.solvers.solution import Solution, Status
@@ -42,7 +39,6 @@ class Judge:
         if planted_dual is None:
             ours = run(problem, tol=max(self.tol / 100, 1e-10))
             known.offer_dual(ours.dual)
-            known.offer_point(ours.x)
         else:
             known.offer_dual(planted_dual)
         first = resolve(self.solver, problem, self.tol)[0]
@@ -54,37 +50,13 @@ class Judge:
         except SolverError as error:
             return Outcome("error", str(error))
         known.offer_dual(solution.dual)
-        # A conic backend's point is made PSD by its wrapper, and the noise around 0 has no side.
-        noise = guided is not None and _negligible(guided.last, problem, self.tol)
-        repair = 0.0 if noise or isinstance(first, Reference) else solution.repair
-        score = Score(solution.x, solution.objective, solution.violation, 0.0, repair)
-        certificate = Certificate.of(problem, score, known.dual, known.bound)
-        fault, headline = self._fault(certificate, solution, known)
-        lines = [headline, *_ending(solution), certificate.explain()] if fault else [headline]
-        return Outcome(fault, "\n".join(lines), certificate.gap, solution.iterations)
-
-    def _fault(self, certificate: Certificate, solution: Solution, known: Best) -> tuple[str, str]:
-        problem, tol = certificate.problem, self.tol
-        if certificate.infeasible:
-            if solution.status is Status.INFEASIBLE:
-                return "", ""
-            return "proof", "the problem is infeasible, and the solver gave no dual that proves it"
-        if certificate.within(tol):
-            return "", ""
-        if certificate.excess > tol:
-            return "feasibility", f"it breaks a hard constraint by {solution.violation:.2g}"
-        if certificate.repair > 10 * tol:
-            return "domain", f"its point is not PSD, by {certificate.repair:.2g} of its size"
-        ours = known.score
-        if ours is not None and ours.excess <= tol * problem.violation_unit:
-            if ours.objective == 0 and solution.objective <= tol * _unit(problem):
-                return "", "the optimum is 0, so the error is measured in the data's own units"
-            if abs(known.gap) > tol >= relative_gap(problem, solution.objective, ours.objective):
-                return "", f"as good as our answer, which is proved only to {known.gap:.1g}"
-        return "gap", (
-            f"its objective is {solution.objective:.9g} against a bound of "
-            f"{certificate.lower_bound:.9g}: a gap of {certificate.gap:.2g}, and tol is {tol:g}"
-        )
+        as_given = not isinstance(first, Reference)
+        certificate = Certificate.of_run(problem, solution, known.dual, known.bound, as_given)
+        verdict = judge(certificate, self.tol)
+        if verdict.passed:
+            return Outcome("", "", certificate.gap, solution.iterations)
+        lines = [verdict.reason, *_ending(solution), certificate.explain()]
+        return Outcome(str(verdict.outcome), "\n".join(lines), certificate.gap, solution.iterations)
 
 
 class _Guided(Solver):
@@ -95,7 +67,6 @@ class _Guided(Solver):
 
     def __init__(self, inner: UserSolver, dual: Dual | None) -> None:
         self.inner, self.dual = inner, dual
-        self.last: Point = None
 
     @property
     def name(self) -> str:
@@ -104,19 +75,7 @@ class _Guided(Solver):
     def iterates(self, problem: Problem, request: Request) -> Iterator[Candidate]:
         yield Candidate(None, self.dual, steps=0)
         for candidate in thinned(self.inner.iterates(problem, request), request):
-            self.last = candidate.x
             yield replace(candidate, dual=self.dual) if candidate.dual is None else candidate
-
-
-def _negligible(x: Point, problem: Problem, tol: float) -> bool:
-    return x is not None and bool(np.linalg.norm(flatten(x)) <= tol * _unit(problem))
-
-
-def _unit(problem: Problem) -> float:
-    """The size of a point that puts a typical pair at its threshold; 0 where none is needed."""
-    if not isinstance(problem, MetricStep):
-        return 0.0
-    return problem.violation_unit / (float(problem.distances(np.eye(problem.d)).mean()) or 1.0)
 
 
 def _ending(solution: Solution) -> list[str]:

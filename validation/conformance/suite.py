@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from cvxmetric.formulations.checks import as_count, as_number
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.registry import SolverLike, resolve
 from cvxmetric.validation.conformance import edits

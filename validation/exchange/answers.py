@@ -14,8 +14,8 @@ from cvxmetric.datasets.naming import TEXT_SUFFIXES, in_counting_order
 from cvxmetric.datasets.numpy_files import read_npy
 from cvxmetric.datasets.options import Options, listed
 from cvxmetric.formulations.checks import Array, as_floats
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Dual, Point, Problem
 from cvxmetric.validation.exchange.archive import SUFFIXES, Archive, read_variables
 from cvxmetric.validation.exchange.sdpa import read_csdp_solution

@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.exchange.conic_form import ConicForm, lasso_form, step_form, write_lines
 from cvxmetric.validation.files import PathLike, atomic

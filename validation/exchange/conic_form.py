@@ -9,10 +9,9 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import MetricStep
-from cvxmetric.formulations.problem import TooLargeError
+from cvxmetric.formulations.checks import Array, TooLargeError
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 
 MOST_COEFFICIENTS = 30_000_000  # about 1 GB of text
 LINES_AT_ONCE = 50_000

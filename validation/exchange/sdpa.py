@@ -8,7 +8,7 @@ import numpy as np
 
 from cvxmetric.datasets.limits import parsing, require_file
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.exchange.conic_form import step_form, write_lines
 from cvxmetric.validation.files import PathLike, atomic

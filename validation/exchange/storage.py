@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.datasets.limits import DEEPEST_NESTING, about
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.hierarchical import HierarchicalMetric
-from cvxmetric.formulations.metric_step import MetricStep
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.solution import Record, Solution, Status
 from cvxmetric.validation.exchange.archive import Archive, read_variables, write_archive

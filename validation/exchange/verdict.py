@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem
-from cvxmetric.solvers.certificate import Certificate
 from cvxmetric.solvers.driver import certify, run
+from cvxmetric.solvers.judge import Certificate, judge
 
 
 # A diverged answer overflows, and then fails on its infinite objective.
 @np.errstate(over="ignore", invalid="ignore")
-def judge(problem: Problem, x: Point, dual: Dual | None, tol: float) -> Verdict:
+def assess(problem: Problem, x: Point, dual: Dual | None, tol: float) -> Assessment:
     """The verdict is on the point: where its own dual proves too little, we look for a better."""
     tol = as_number(tol, "tol")
     best = first = certify(problem, x, dual)
@@ -25,9 +26,9 @@ def judge(problem: Problem, x: Point, dual: Dual | None, tol: float) -> Verdict:
     if problem.convex and tol < best.gap <= 2 * tol:
         # `certify` may overstate the error twofold, which here would decide the verdict.
         best = _tighter(best, certify(problem, x, run(problem, tol=tol / 1000).dual))
-    stationarity = None if problem.convex else problem.stationarity(best.x)
-    own_dual = dual is not None and best is first
-    return Verdict(best, tol, own_dual, stationarity, best.findings(), best.explain())
+    return Assessment(
+        replace(best, own_dual=dual is not None and best is first and best.own_dual), tol
+    )
 
 
 def _tighter(old: Certificate, new: Certificate) -> Certificate:
@@ -35,39 +36,37 @@ def _tighter(old: Certificate, new: Certificate) -> Certificate:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     certificate: Certificate
     tol: float
-    own_dual: bool  # whether the bound comes from the answer's dual
-    stationarity: float | None  # of a non-convex problem
-    findings: list[Finding]
-    explanation: str
 
-    @property
-    def status(self) -> str:
-        certificate, tol = self.certificate, self.tol
-        if certificate.infeasible:
-            return "infeasible"
-        if certificate.within(tol):
-            return "optimal"
-        rests = self.stationarity is not None and self.stationarity <= tol
-        return "stationary" if rests and certificate.repair <= 10 * tol else "missed"
+    @cached_property
+    @np.errstate(over="ignore", invalid="ignore")
+    def findings(self) -> list[Finding]:
+        return [] if self.passed else self.certificate.findings()
 
     @property
     def passed(self) -> bool:
-        return self.status in ("optimal", "stationary")
+        return judge(self.certificate, self.tol).passed
+
+    @property
+    def status(self) -> str:
+        if self.certificate.infeasible:
+            return "infeasible"
+        return str(judge(self.certificate, self.tol).outcome) if self.passed else "missed"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values; a number that is not finite becomes None."""
-        findings = [] if self.passed else self.findings
         return {
             "problem": repr(self.certificate.problem),
             "passed": self.passed,
             "status": self.status,
             "tol": self.tol,
             **{name: _finite(figure) for name, figure in self._figures().items()},
-            "bound_from": "answer" if self.own_dual else "cvxmetric",
-            "findings": [vars(finding) | {"size": _finite(finding.size)} for finding in findings],
+            "bound_from": "answer" if self.certificate.own_dual else "cvxmetric",
+            "findings": [
+                vars(finding) | {"size": _finite(finding.size)} for finding in self.findings
+            ],
         }
 
     def __str__(self) -> str:
@@ -75,25 +74,25 @@ class Verdict:
         for name, figure in self._figures().items():
             digits = 12 if name in ("objective", "lower_bound") else 3
             lines.append(f"{name.replace('_', ' '):<14}{figure:.{digits}g}")
-            if name == "lower_bound" and self.own_dual:
+            if name == "lower_bound" and self.certificate.own_dual:
                 lines[-1] += " (from the answer's dual)"
         lines.append(self._conclusion())
-        if not self.passed and self.findings:
-            lines.append(self.explanation)
+        lines += map(str, self.findings)
         return "\n".join(lines)
 
     def _figures(self) -> dict[str, float]:
-        names = ("objective", "lower_bound", "gap", "violation")
-        figures = {name: getattr(self.certificate, name) for name in names}
-        return figures | ({} if self.stationarity is None else {"stationarity": self.stationarity})
+        names = ["objective", "lower_bound", "gap", "violation"]
+        names += [] if self.certificate.problem.convex else ["stationarity"]
+        return {name: getattr(self.certificate, name) for name in names}
 
     def _conclusion(self) -> str:
-        wanted = "proved optimal" if self.stationarity is None else "stationary"
-        return {
-            "optimal": f"PASSED: proved optimal to {self.tol:g}",
-            "stationary": f"PASSED: stationary to {self.tol:g}, which does not prove it optimal",
-            "infeasible": "FAILED: the problem is proved infeasible",
-            "missed": f"FAILED: not {wanted} to {self.tol:g}",
+        wanted = "proved optimal" if self.certificate.problem.convex else "stationary"
+        return ("PASSED: " if self.passed else "FAILED: ") + {
+            "optimal": f"proved optimal to {self.tol:g}",
+            "nearly-feasible": f"within {self.tol:g} of feasible, and of the optimum from below",
+            "stationary": f"stationary to {self.tol:g}, which does not prove it optimal",
+            "infeasible": "the problem is proved infeasible",
+            "missed": f"not {wanted} to {self.tol:g}",
         }[self.status]
 
 

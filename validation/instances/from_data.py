@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from cvxmetric.datasets import Dataset
 from cvxmetric.estimators.inputs import dense
 from cvxmetric.estimators.pairs import MOST_DOUBLETS, MOST_PAIRS, random_pairs
 from cvxmetric.estimators.scaling import ViewScaling
-from cvxmetric.formulations.checks import Array, as_count, as_number
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import LARGEST_SIDE, MetricStep
+from cvxmetric.formulations.checks import LARGEST_SIDE, Array, as_count, as_number
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.operators.principal_axes import principal_axes
 
-EXACT_PCA_SIDE = 500  # beyond this, principal components come from a seeded sketch
+SVD_SIDE = 500  # beyond this, a full SVD takes seconds
 MOST_ENTRIES = 300_000_000  # of the projected views together
 
 
@@ -49,10 +49,6 @@ def _at_most(limit: int, value: int, name: str) -> int:
 
 def _principal_components(centred: Array, d: int) -> Array:
     """Zero-padded to d columns, then scaled to a mean squared distance of 1."""
-    if min(centred.shape) <= EXACT_PCA_SIDE:
-        left, singular, _ = np.linalg.svd(centred, full_matrices=False)
-    else:
-        left, singular, _ = randomized_svd(centred, min(d, *centred.shape), random_state=0)
-    components = (left * singular)[:, :d]
+    components = centred @ principal_axes(centred, d, by_svd=min(centred.shape) <= SVD_SIDE)
     padded = np.pad(components, ((0, 0), (0, d - components.shape[1])))
     return padded / np.sqrt(2 * padded.var(axis=0).sum() or 1.0)

@@ -8,9 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import fft, linalg
 
-from cvxmetric.formulations.checks import Array, Indices, as_count, as_number
-from cvxmetric.formulations.group_lasso import GroupLasso
-from cvxmetric.formulations.metric_step import LARGEST_SIDE, MetricStep
+from cvxmetric.formulations.checks import (
+    Array,
+    Indices,
+    as_count,
+    as_number,
+    refuse_wide,
+)
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 
 WORST_CONDITION = 1e8  # rounding already limits the proved gap to about 1e-5 here
@@ -52,8 +58,7 @@ def planted_step(
     `math.inf` gives eq. 3. `infeasible=True` gives an eq. 3 that no M satisfies.
     """
     d, pairs, views = as_count(d, "d"), as_count(pairs, "pairs"), as_count(views, "views")
-    if d > LARGEST_SIDE:
-        raise ValueError(f"d = {d} is past the limit of {LARGEST_SIDE}")
+    refuse_wide(d, "d", "lower it")
     _refuse_large(pairs * views * d, "pairs x views x d")
     rank = _checked_rank(rank, d, pairs)
     condition, degeneracy, rng = _shared_settings(condition, degeneracy, seed)

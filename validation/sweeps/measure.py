@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cvxmetric.formulations.problem import Problem, TooLargeError, flatten
+from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.driver import certify, run
+from cvxmetric.solvers.judge import Certificate, Outcome, judge
 from cvxmetric.solvers.registry import resolve
 from cvxmetric.solvers.solution import Record, Status
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
@@ -106,14 +108,18 @@ def _solved(
     alarm.for_uncharged_work()
     status, message = str(solution.status), "" if solution.converged else solution.message
     if first.foreign and solution.status is Status.STALLED and solution.dual is not None:
-        if findings := certify(problem, solution.x, solution.dual).findings():
-            message += f"; the optimality condition it breaks most: {findings[0].condition}"
-    elif first.foreign and solution.repair > 10 * row.tol and solution.converged:
+        for worst in certify(problem, solution.x, solution.dual).findings()[:1]:
+            message += f"; the optimality condition it breaks most: {worst.condition}"
+    certificate = Certificate.of_run(
+        problem, solution, solution.dual, solution.lower_bound, as_given=first.foreign
+    )
+    verdict = judge(certificate, row.tol)
+    if solution.converged and verdict.outcome is Outcome.DOMAIN:
         status, message = "repaired", "its point was outside the domain; the projection is scored"
     return row.ended(
         status,
         message,
-        solved=solution.converged and status != "repaired",
+        solved=solution.converged and verdict.passed,
         history=(*kept, *(record for record in solution.history[-1:] if record not in kept[-1:])),
         iterations=int(solution.iterations),
         **{

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
-from cvxmetric.formulations.differences import Differences
-from cvxmetric.formulations.kernels import (
+from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.formulations.operators.kernels import (
     FeatureKernel,
     HalfKernel,
     Kernels,

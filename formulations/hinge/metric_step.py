@@ -1,0 +1,170 @@
+"""HM3L's M-step (Zhang, Patel and Chellappa, CVPR 2017, eq. 3 and 4)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from cvxmetric.formulations import checks
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.hinge.conflicts import conflict_proof
+from cvxmetric.formulations.hinge.problem import HingeProblem
+from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.formulations.operators.hinges import PairHinges
+from cvxmetric.formulations.problem import Rescaled, refuse_large_reference
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class MetricStep(HingeProblem):
+    """The SDP for HM3L's shared metric M, with the projections held fixed.
+
+        dist_p = (1/K) sum_k u_pk' M u_pk                                        (eq. 1)
+        min tr M + sum_p c_p e_p  s.t.  y_p (dist_p - b_p) <= e_p, e >= 0, M PSD (eq. 4)
+
+    u_pk is the difference of pair p in view k. A similar pair has (y, b, c) =
+    (+1, mu, alpha C) and a dissimilar one (-1, beta, (1 - alpha) C). `C=math.inf` forces
+    e = 0, which is eq. 3. The paper prints eq. 4 without the cost of e; ours is eq. 5's.
+
+    `views` are K arrays of shape n x d, `pairs` holds row numbers, and `labels` is y.
+    """
+
+    path_parameter = "C"
+
+    views: tuple[Array, ...]
+    pairs: Indices
+    labels: Array
+    mu: float
+    beta: float
+    C: float
+    alpha: float
+
+    def __init__(
+        self,
+        views: Iterable[ArrayLike],
+        pairs: ArrayLike,
+        labels: ArrayLike,
+        mu: float = 0.5,
+        beta: float = 1.5,
+        C: float = 1.0,
+        alpha: float = 0.5,
+    ) -> None:
+        self._set(
+            mu=checks.as_number(mu, "mu"),
+            beta=checks.as_number(beta, "beta"),
+            C=checks.as_number(C, "C", most=math.inf),
+            alpha=checks.as_number(alpha, "alpha", most=1),
+            views=checks.as_views(views),
+        )
+        widths = [view.shape[1] for view in self.views]
+        if len(set(widths)) > 1:
+            raise ValueError(f"views must be projected to one width d; their widths are {widths}")
+        checks.refuse_wide(self.d, "d", "project the views")
+        self._set(pairs=checks.as_pairs(pairs, len(self.views[0])))
+        self._set(labels=checks.as_labels(labels, len(self.pairs)))
+
+    def __repr__(self) -> str:
+        return (
+            f"MetricStep({len(self.views)} views, d={self.d}, {len(self.pairs)} pairs, "
+            f"mu={self.mu:g}, beta={self.beta:g}, C={self.C:g}, alpha={self.alpha:g})"
+        )
+
+    @property
+    def d(self) -> int:
+        return self.views[0].shape[1]
+
+    @property
+    def violation_unit(self) -> float:
+        return self.beta or self.mu or 1.0
+
+    @cached_property
+    def gap_floor(self) -> float:
+        """Where M = 0 costs nothing: the trace that puts a typical pair at its threshold."""
+        pushes = self.beta and self.C and (self.alpha < 1 or math.isinf(self.C))
+        if pushes and (self.labels < 0).any():
+            return 0.0
+        return self.violation_unit / (float(self._differences.traces().mean()) or 1.0)
+
+    @property
+    def point_floor(self) -> float:
+        return self.gap_floor
+
+    @cached_property
+    def _differences(self) -> Differences:
+        samples = np.stack(self.views, axis=1)
+        samples -= samples.mean(axis=0)
+        return Differences(samples, self.pairs)
+
+    @cached_property
+    def program(self) -> HingeProgram:
+        similar, count = self.labels > 0, len(self.pairs)
+        mixing = sparse.csr_array(
+            (self.labels / len(self.views), np.arange(count), np.arange(count + 1))
+        )
+        if math.isinf(self.C):
+            weights = np.full(count, math.inf)
+        else:
+            weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
+        operator = PairHinges((self._differences,), mixing)
+        offsets = np.where(similar, self.mu, -self.beta)
+        return HingeProgram((np.eye(self.d),), operator, offsets, weights)
+
+    def distances(self, x: ArrayLike) -> Array:
+        """dist_p of eq. 1 for every pair."""
+        return self.labels * self.program.operator.apply(self.blocks(x))
+
+    def infeasibility_proof(self, dual: Array) -> Array | None:
+        if math.isfinite(self.C):
+            return None
+        lam = checks.as_floats(dual, "dual", shape=self.labels.shape)
+        return conflict_proof(self._differences, self.labels > 0, self.mu, self.beta, lam)
+
+    def to_cvxpy(self) -> cp.Problem:
+        """Eq. 4, or eq. 3, in the variables "M" and "slack". Constraint 0 holds the pairs."""
+        return self._declare(None if math.isinf(self.C) else self.C)
+
+    def to_parametric_cvxpy(self) -> tuple[cp.Problem, cp.Parameter]:
+        import cvxpy as cp
+
+        C = cp.Parameter(nonneg=True, name="C")
+        return self._declare(C), C
+
+    def _declare(self, C: Any) -> cp.Problem:
+        refuse_large_reference(self)
+        from cvxmetric.formulations.hinge.declaration import declare
+
+        return declare(self.views, self.pairs, self.labels, self.mu, self.beta, C, self.alpha)
+
+    def from_cvxpy(self, solved: cp.Problem) -> tuple[Array | None, Array | None]:
+        return solved.var_dict["M"].value, solved.constraints[0].dual_value
+
+    @property
+    def reference_entries(self) -> int:
+        return len(self.pairs) * self.d**2 + (self.d * (self.d + 1) // 2) ** 2
+
+    def rescaled(self) -> Rescaled:
+        """Units in which the mean pair distance and the larger threshold are 1."""
+        i, j = self.pairs.T
+        spread = np.mean([np.sum((view[i] - view[j]) ** 2) for view in self.views]) / len(i) or 1.0
+        unit = max(self.mu, self.beta) or 1.0
+        views = [view / math.sqrt(spread) for view in self.views]
+        scaled = MetricStep(
+            views, self.pairs, self.labels, self.mu / unit, self.beta / unit, self.C * spread,
+            self.alpha,
+        )  # fmt: skip
+
+        def restore(M: Array | None, lam: Array | None) -> tuple[Array | None, Array | None]:
+            return None if M is None else M * unit / spread, None if lam is None else lam / spread
+
+        return Rescaled(scaled, restore)
+
+    def at(self, value: float) -> Self:
+        return self._with(C=checks.as_number(value, "C", most=math.inf))

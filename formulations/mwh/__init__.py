@@ -1,0 +1,5 @@
+"""The multi-wing harmonium."""
+
+from cvxmetric.formulations.mwh.problem import MWHProblem
+
+__all__ = ["MWHProblem"]

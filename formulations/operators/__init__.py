@@ -1,0 +1,1 @@
+"""The fast linear maps that our solvers work with. No CVXPY declaration uses them."""

@@ -1,0 +1,121 @@
+"""Pair differences as a matrix-free operator, worked through in chunks of pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.operators.psd import symmetrised
+
+CHUNK_ENTRIES = 1 << 17  # a chunk of differences stays in cache
+
+
+def incidence_matrix(pairs: Indices, n_samples: int) -> sparse.csr_array:
+    """E with (E Z)[p] = Z[i] - Z[j] for pair p = (i, j)."""
+    signs = np.tile([1.0, -1.0], len(pairs))
+    starts = np.arange(0, 2 * len(pairs) + 1, 2)
+    return sparse.csr_array((signs, pairs.ravel(), starts), shape=(len(pairs), n_samples))
+
+
+def chunks(count: int, width: int, least: int = 64) -> Iterator[slice]:
+    """Slices that cover `count` rows of `width` numbers, a cache-sized piece at a time."""
+    size = max(least, CHUNK_ENTRIES // max(width, 1))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+@dataclass(frozen=True, eq=False)
+class Differences:
+    """The matrices B_p = sum_k u_pk u_pk', where u_pk = samples[i, k] - samples[j, k].
+
+    `samples` is n x views x side. Without `pairs` it holds the differences themselves.
+    """
+
+    samples: Array
+    pairs: Indices | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples if self.pairs is None else self.pairs)
+
+    @property
+    def side(self) -> int:
+        return self.samples.shape[2]
+
+    @property
+    def width(self) -> int:
+        """The numbers in one pair's differences."""
+        return self.samples.shape[1] * self.side
+
+    def vectors(self, rows: slice | Indices) -> Array:
+        """u_pk for these pairs, as pairs x views x side."""
+        if self.pairs is None:
+            return self.samples[rows]
+        first, second = self.pairs[rows].T
+        vectors = self.samples.take(first, axis=0)
+        vectors -= self.samples.take(second, axis=0)
+        return vectors
+
+    def congruent(self, basis: Array) -> Differences:
+        """The operator of basis' B_p basis."""
+        n, views, side = self.samples.shape
+        mapped = self.samples.reshape(n * views, side) @ basis
+        return Differences(mapped.reshape(n, views, basis.shape[1]), self.pairs)
+
+    def take(self, rows: Indices) -> Differences:
+        """The operator of these pairs alone."""
+        if self.pairs is None or len(rows) <= len(self.samples):
+            return Differences(self.vectors(rows))
+        return Differences(self.samples, self.pairs[rows])
+
+    def traces(self) -> Array:
+        """tr B_p: each pair's squared distance."""
+        traces = np.empty(len(self))
+        for rows in chunks(len(self), self.width):
+            vectors = self.vectors(rows)
+            flat = vectors.reshape(len(vectors), -1)
+            traces[rows] = np.vecdot(flat, flat)
+        return traces
+
+    def inner(self, matrix: Array) -> Array:
+        """<B_p, matrix>. For a matrix of low rank, `congruent` and `traces` are cheaper."""
+        values = np.empty(len(self))
+        for rows in chunks(len(self), self.width):
+            vectors = self.vectors(rows)
+            mapped = vectors.reshape(-1, self.side) @ matrix
+            count = len(vectors)
+            values[rows] = np.vecdot(mapped.reshape(count, -1), vectors.reshape(count, -1))
+        return values
+
+    def weighted_sum(self, weights: Array) -> Array:
+        """sum_p w_p B_p, from the differences themselves, so that close pairs lose no digits."""
+        if self.pairs is None and self.samples.size <= CHUNK_ENTRIES:
+            weighted = (self.samples * weights[:, None, None]).reshape(-1, self.side)
+            return symmetrised(weighted.T @ self.samples.reshape(-1, self.side))
+        total = np.zeros((self.side, self.side))
+        for sign in (1.0, -1.0):
+            used = np.flatnonzero(sign * weights > 0)
+            for part in chunks(len(used), self.width, least=self.side):
+                vectors = self.vectors(used[part])
+                vectors *= np.sqrt(sign * weights[used[part]])[:, None, None]
+                flat = vectors.reshape(-1, self.side)
+                total += sign * (flat.T @ flat)
+        return total
+
+    def weighted_product(self, weights: Array, factor: Array) -> Array:
+        """(sum_p w_p B_p) factor, at a cost that follows the factor's width."""
+        mapped = self.congruent(factor)
+        n, views, width = mapped.samples.shape
+        if self.pairs is None:
+            sums = mapped.samples * weights[:, None, None]
+        else:
+            used = np.flatnonzero(weights)
+            sums = np.zeros((n, views * width))
+            for part in chunks(len(used), views * width, least=16 * n):
+                edges = incidence_matrix(self.pairs[used[part]], n)
+                stretched = edges @ mapped.samples.reshape(n, -1)
+                stretched *= weights[used[part], None]
+                sums += edges.T @ stretched
+        return self.samples.reshape(n * views, self.side).T @ sums.reshape(n * views, width)

@@ -1,0 +1,1 @@
+"""The losses and penalties from which problems are built."""

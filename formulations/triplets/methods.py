@@ -1,0 +1,140 @@
+"""LMNN, HMML and MKE: the triplet problem with each method's cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cvxmetric.formulations import checks
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.operators.psd import balanced_eigh
+from cvxmetric.formulations.triplets.problem import TripletProblem
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+SINGULAR = 1e-12  # of a cost's eigenvalues, once its diagonal is 1
+
+
+class HMMLProblem(TripletProblem):
+    """LMNN's objective with one metric a view (our reading of Zhang et al., 2011).
+
+        min (1 - mu) sum d(i, j) + mu sum [1 + d(i, j) - d(i, l)]+ + ridge s sum_k tr M_k
+
+    The last term is ours. s sums the neighbour pairs' squared Euclidean distances (1 if that is
+    zero), so `ridge` has no unit. It may be zero only if their differences span every view.
+    """
+
+    mu: float
+    ridge: float
+    trace_price: float  # ridge s
+
+    def __init__(
+        self,
+        views: Iterable[ArrayLike],
+        neighbours: ArrayLike,
+        impostors: ArrayLike,
+        mu: float = 0.5,
+        ridge: float = 0.0,
+    ) -> None:
+        self._set(mu=checks.as_number(mu, "mu", most=1), ridge=checks.as_number(ridge, "ridge"))
+        super().__init__(views, neighbours, impostors)
+        i, j = self.neighbours.T
+        total = sum(float(np.sum((view[i] - view[j]) ** 2)) for view in self.views)
+        self._set(trace_price=self.ridge * (total or 1.0))
+        if self.ridge < SINGULAR and any(
+            balanced_eigh(C)[0][0] < SINGULAR for C in self.program.costs
+        ):
+            raise ValueError(
+                "the cost of the neighbours' distances is singular, so no bound can be proved: "
+                "raise ridge"
+            )
+
+    @property
+    def _settings(self) -> str:
+        return f"mu={self.mu:g}, ridge={self.ridge:g}"
+
+    def _costs_and_weight(self) -> tuple[list[Array], float]:
+        i, j = self.neighbours.T
+        costs = [
+            (1 - self.mu) * (Z.T @ Z) + self.trace_price * np.eye(Z.shape[1])
+            for Z in (view[i] - view[j] for view in self.views)
+        ]
+        return costs, self.mu
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The SDP in the variables "M0", "M1", ... and "slack". Constraint 0 holds the triplets."""
+        from cvxmetric.formulations.triplets.hmml_declaration import declare
+
+        triplets = self._literal_triplets()
+        return declare(self.views, self.neighbours, triplets, self.mu, self.trace_price)
+
+    def _absorb(self, spread: float) -> float:
+        self._set(trace_price=self.trace_price / spread)
+        return 1.0
+
+
+class LMNNProblem(HMMLProblem):
+    """Large margin nearest neighbours (Weinberger and Saul, 2009): `HMMLProblem` on one view."""
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        neighbours: ArrayLike,
+        impostors: ArrayLike,
+        mu: float = 0.5,
+        ridge: float = 0.0,
+    ) -> None:
+        super().__init__([X], neighbours, impostors, mu, ridge)
+
+    @property
+    def X(self) -> Array:
+        return self.views[0]
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The SDP in the variables "M0" and "slack". Constraint 0 holds the triplets."""
+        from cvxmetric.formulations.triplets.lmnn_declaration import declare
+
+        return declare(self.X, self.neighbours, self._literal_triplets(), self.mu, self.trace_price)
+
+
+class MKEProblem(TripletProblem):
+    """Multiple kernel embedding (our reading of McFee and Lanckriet, 2011) over m triplets.
+
+        min sum_k tr M_k + (beta / m) sum [1 + d(i, j) - d(i, l)]+
+
+    View k holds features F_k of the kernel matrix K_k = F_k F_k'. The paper's variable W_k, with
+    the cost tr(W_k K_k) and distances between kernel columns, gives M_k = F_k' W_k F_k.
+    """
+
+    beta: float
+
+    def __init__(
+        self,
+        views: Iterable[ArrayLike],
+        neighbours: ArrayLike,
+        impostors: ArrayLike,
+        beta: float = 1e5,
+    ) -> None:
+        self._set(beta=checks.as_number(beta, "beta"))
+        super().__init__(views, neighbours, impostors)
+
+    @property
+    def _settings(self) -> str:
+        return f"beta={self.beta:g}"
+
+    def _costs_and_weight(self) -> tuple[list[Array], float]:
+        return [np.eye(view.shape[1]) for view in self.views], self.beta / self.n_triplets
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The SDP in the variables "M0", "M1", ... and "slack". Constraint 0 holds the triplets."""
+        from cvxmetric.formulations.triplets.mke_declaration import declare
+
+        return declare(self.views, self._literal_triplets(), self.beta)
+
+    def _absorb(self, spread: float) -> float:
+        self._set(beta=self.beta * spread)
+        return spread
