@@ -14,6 +14,7 @@ from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, require_problem, resolve
 from cvxmetric.solvers.solution import Solution, Status
+from cvxmetric.solvers.tables import plain_text
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -44,12 +45,12 @@ class SolutionPath:
         return all(solution.converged for solution in self)
 
     def __repr__(self) -> str:
-        row = "{:>10}  {:<15} {:>12} {:>8} {:>8}".format
-        lines = [row(self.parameter, "status", "objective", "gap", self.measure)]
+        rows = []
         for value, s, size in zip(self.values, self, self.sizes, strict=True):
-            figures = ("-",) * 3 if size is None else (f"{s.objective:.7g}", f"{s.gap:.1e}", size)
-            lines.append(row(f"{value:.4g}", s.status, *figures))
-        return "\n".join(lines)
+            figures = (None,) * 3 if size is None else (f"{s.objective:.7g}", f"{s.gap:.1e}", size)
+            rows.append((f"{value:.4g}", s.status, *figures))
+        header = (self.parameter, "status", "objective", "gap", self.measure)
+        return plain_text(header, rows, align="><>>>")
 
     def plot(self) -> Figure:
         """The support or rank, and the objective, against the parameter."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-import json
 import math
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
@@ -13,7 +11,7 @@ import numpy as np
 
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.solution import Solution, Status
-from cvxmetric.validation import plots
+from cvxmetric.validation import plots, tables
 from cvxmetric.validation.files import PathLike
 
 if TYPE_CHECKING:
@@ -33,6 +31,7 @@ COLUMNS = (
     ("build s", "build_seconds", ".2f"),
     ("solve s", "solve_seconds", ".2f"),
 )
+HEADER = [heading for heading, _, _ in COLUMNS]
 
 
 class Verdict(StrEnum):
@@ -65,7 +64,7 @@ class Row:
 
     def cells(self) -> list[str]:
         values = ((getattr(self, name), style) for _, name, style in COLUMNS)
-        return ["-" if _plain(v) is None else format(v, style) if v else "0" for v, style in values]
+        return ["0" if v == 0 else tables.number(v, s) if s else v or "-" for v, s in values]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,19 +97,20 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """Plain values; a number that is not finite becomes None."""
         names = ["passed", *(f.name for f in fields(Row) if f.name != "solution")]
-        return {
+        document = {
             "problem": repr(self.problem),
             "passed": self.passed,
             "tol": self.tol,
-            "lower_bound": _plain(self.lower_bound),
+            "lower_bound": self.lower_bound,
             "infeasible": self.lower_bound == math.inf,
             "conflict": self.conflict,
             "reference": self.reference,
-            "rows": [{name: _plain(getattr(row, name)) for name in names} for row in self.rows],
+            "rows": [{name: getattr(row, name) for name in names} for row in self.rows],
         }
+        return tables.json_ready(document)
 
     def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+        return tables.json_text(self.to_dict())
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Each solver's own proved gap against time and iterations; saved if a path is given."""
@@ -128,26 +128,13 @@ class Report:
         return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {proved}{distances}"]
 
     def __repr__(self) -> str:
-        table = [[heading for heading, _, _ in COLUMNS], *(row.cells() for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        aligned = [
-            "  ".join(
-                cell.rjust(width) if style else cell.ljust(width)
-                for cell, width, (_, _, style) in zip(line, widths, COLUMNS, strict=True)
-            )
-            for line in table
-        ]
-        return "\n".join([repr(self.problem), *aligned, *self._notes()])
+        align = "".join(">" if style else "<" for _, _, style in COLUMNS)
+        table = tables.plain_text(HEADER, map(Row.cells, self.rows), align)
+        return "\n".join([repr(self.problem), table, *self._notes()])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: list[str]) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-        head = line("th", [heading for heading, _, _ in COLUMNS])
-        body = "".join(line("td", row.cells()) for row in self.rows)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        caption = f"<caption>{html.escape(repr(self.problem))}</caption>"
-        return f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>{notes}"
+        cells = map(Row.cells, self.rows)
+        return tables.html_text(HEADER, cells, repr(self.problem), self._notes())
 
 
 def plot_reports(reports: list[Report], path: PathLike | None = None) -> Figure:
@@ -161,7 +148,3 @@ def plot_reports(reports: list[Report], path: PathLike | None = None) -> Figure:
     if path is not None:
         plots.save_figure(figure, path)
     return figure
-
-
-def _plain(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value

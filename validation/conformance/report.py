@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvxmetric.formulations.problem import Problem
+from cvxmetric.validation import tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,10 @@ class Result:
     @property
     def passed(self) -> bool:
         return not self.fault
+
+    def _cells(self) -> list[tables.Cell]:
+        verdict = f"FAILED ({self.fault})" if self.fault else "passed"
+        return [self.group, self.name, tables.number(self.gap, ".1e"), self.iterations, verdict]
 
     def explain(self) -> str:
         lines = [f"{self.group}, {self.name}: {self.problem!r}", _indented(self.reason)]
@@ -54,13 +59,8 @@ class Conformance:
         return not self.failures
 
     def __repr__(self) -> str:
-        width = max(len(row.name) for row in self.rows)
-        lines = [f"{'group':10}  {'case':{width}}  {'gap':>8}  {'iters':>6}  verdict"]
-        lines += [
-            f"{row.group:10}  {row.name:{width}}  {row.gap:8.1e}  {row.iterations:6}  "
-            + (f"FAILED ({row.fault})" if row.fault else f"passed {row.reason}".strip())
-            for row in self.rows
-        ]
+        header = ("group", "case", "gap", "iters", "verdict")
+        lines = [tables.plain_text(header, map(Result._cells, self.rows), align="<<>>")]
         lines += [f"\n{row.explain()}" for row in self.rows if row.shrunk is not None]
         verdict = f"failed {len(self.failures)} of" if self.failures else "passed all"
         lines.append(f"\n{self.solver} {verdict} {len(self.rows)} cases at tol {self.tol:g}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem
 from cvxmetric.solvers.driver import certify, run
 from cvxmetric.solvers.judge import Certificate, judge
+from cvxmetric.solvers.tables import json_ready
 
 
 # A diverged answer overflows, and then fails on its infinite objective.
@@ -57,17 +57,16 @@ class Assessment:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values; a number that is not finite becomes None."""
-        return {
+        document = {
             "problem": repr(self.certificate.problem),
             "passed": self.passed,
             "status": self.status,
             "tol": self.tol,
-            **{name: _finite(figure) for name, figure in self._figures().items()},
+            **self._figures(),
             "bound_from": "answer" if self.certificate.own_dual else "cvxmetric",
-            "findings": [
-                vars(finding) | {"size": _finite(finding.size)} for finding in self.findings
-            ],
+            "findings": [vars(finding) for finding in self.findings],
         }
+        return json_ready(document)
 
     def __str__(self) -> str:
         lines = [repr(self.certificate.problem)]
@@ -94,7 +93,3 @@ class Assessment:
             "infeasible": "the problem is proved infeasible",
             "missed": f"not {wanted} to {self.tol:g}",
         }[self.status]
-
-
-def _finite(figure: float) -> float | None:
-    return float(figure) if math.isfinite(figure) else None

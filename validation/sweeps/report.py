@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 import warnings
 from collections.abc import Sequence
 from importlib.resources import files
@@ -13,6 +12,7 @@ from typing import Any
 from cvxmetric.validation.sweeps.figures import Plot, plots_of
 from cvxmetric.validation.sweeps.rows import Row
 from cvxmetric.validation.sweeps.verdicts import conditions, grouped, verdicts
+from cvxmetric.validation.tables import number
 
 MOST_FIGURES = 24  # of each kind; a page with more is slow to make and to read
 
@@ -23,7 +23,7 @@ def html_report(rows: Sequence[Row], headline: str) -> str:
     jinja = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters.update(number=_number, image=_image)
+    jinja.filters.update(number=number, image=_image)
     source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     plots = list(plots_of(rows))
     return jinja.from_string(source).render(
@@ -49,10 +49,6 @@ def _table(rows: Sequence[Row]) -> dict[str, Any]:
         times = (cell.seconds for cell in line if cell and cell.grade == "solved")
         lines.append((instance, line, min(times, default=None)))
     return {"problem": rows[0].problem, "solvers": solvers, "lines": lines}
-
-
-def _number(value: float, style: str) -> str:
-    return format(value, style) if math.isfinite(value) else "-"
 
 
 def _image(plot: Plot) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-import math
 import re
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -44,27 +42,25 @@ class Results:
 
     def to_dict(self) -> dict[str, Any]:
         """The same as plain values; a number that is not finite becomes None."""
-        rows = [
-            {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in r.items()}
-            for r in self._records()
-        ]
+        rows = tables.json_ready(self._records())
         return {"passed": not self.failures, "reused": self.reused, "rows": rows}
 
     def to_csv(self, path: PathLike | None = None) -> str:
         records = self._records()
         text = tables.csv_text(list(records[0]), (list(record.values()) for record in records))
-        return _written(text, path)
+        return tables.write_text(path, text)
 
     def to_latex(self, path: PathLike | None = None) -> str:
         """The verdicts as a `tabular`, under comments that record the conditions."""
         notes = (" ".join(f"% {k}: {v}".split()) for k, v in conditions(self.rows).items())
-        return _written("\n".join([*notes, tables.latex_text(HEADER, self._verdicts())]), path)
+        text = "\n".join([*notes, tables.latex_text(HEADER, self._verdicts())])
+        return tables.write_text(path, text)
 
     def to_html(self, path: PathLike | None = None) -> str:
         """The report, as one page that works offline."""
         if path is not None:
             require_writable(path)
-        return _written(html_report(self.rows, self._headline()), path)
+        return tables.write_text(path, html_report(self.rows, self._headline()))
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures, by names that start with "profile", "growth" or "gaps"."""
@@ -110,20 +106,17 @@ class Results:
             f", {count} {what}" for count, what in others if count
         )
 
+    def _causes(self) -> list[str]:
+        return list(dict.fromkeys(f"{r.solver}: {r.status}: {r.message}" for r in self.failures))
+
     def __repr__(self) -> str:
-        causes = dict.fromkeys(f"{r.solver}: {r.status}: {r.message}" for r in self.failures)
-        return "\n".join([tables.plain_text(HEADER, self._verdicts()), *causes, self._headline()])
+        table = tables.plain_text(HEADER, self._verdicts())
+        return "\n".join([table, *self._causes(), self._headline()])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return tables.html_text(HEADER, self._verdicts(), self._headline(), self._causes())
 
 
 def require_figure_format(figures: str | None) -> None:
     if figures is not None and f".{figures}" not in plots.FORMATS:
         raise ValueError(f"figures must be pdf, svg or png, not {figures!r}")
-
-
-def _written(text: str, path: PathLike | None) -> str:
-    if path is not None:
-        tables.write_text(path, text)
-    return text

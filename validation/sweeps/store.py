@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import os
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.files import atomic
 from cvxmetric.validation.sweeps.rows import KEY_LENGTH, Row
+from cvxmetric.validation.tables import json_ready
 
 FORMAT = "cvxmetric-sweep-row"
 VERSION = 1
@@ -25,21 +25,12 @@ def read_rows(folder: Path) -> dict[str, Row]:
 
 
 def write_row(folder: Path, key: str, row: Row) -> None:
-    content = {"key": key, "row": strict(asdict(row))}
+    content = {"key": key, "row": json_ready(asdict(row), not_finite=str)}  # "nan", "inf"
     document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), **content}
     with atomic(folder / f"{key}.json") as scratch, scratch.open("w") as file:
         json.dump(document, file, allow_nan=False)
         file.flush()
         os.fsync(file.fileno())
-
-
-def strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
-    if isinstance(value, dict):
-        return {name: strict(part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(part) for part in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _checksum(content: dict[str, Any]) -> str:
