@@ -59,6 +59,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     random_state: Any = None
     verbose: bool = False
 
+    our_reading: ClassVar[bool] = False  # True: we could not check the method against its paper
     _joint: ClassVar[bool] = False  # one factor on the views side by side, not one a view
     _reduce_to_span: ClassVar[bool] = True  # False: the method is at home with wide views
 
@@ -96,6 +97,19 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return np.concatenate(
             [np.linalg.norm(points[first[p]] - points[second[p]], axis=1) for p in parts]
         )
+
+    @property
+    def additions(self) -> list[str]:
+        """The steps of ours that these parameters switch on; empty for a method as published.
+
+        The scaling of the views is not listed: every method and every rival gets the same.
+        """
+        reduced = {f"PCA to {self.max_features} features": self.max_features is not None}
+        return [step for step, on in (self._own_steps() | reduced).items() if on]
+
+    def _own_steps(self) -> dict[str, bool]:
+        """Each step that we add to this method, and whether it is on."""
+        return {}
 
     @property
     def metrics_(self) -> list[Array]:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -26,10 +26,18 @@ from cvxmetric.formulations.hierarchical.problem import (
 )
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.hierarchical import for_whole_problem
+from cvxmetric.solvers.hierarchical.algorithm1 import Algorithm1
 from cvxmetric.solvers.threads import blas_threads_for
 
 Trial = tuple[HierarchicalMetric, Factors | None, Callable[[Array], Hits]]  # a start and a judge
 
+PUBLISHED: dict[str, Any] = {
+    "init": "pca",
+    "pairs": "random",
+    "early_stopping": False,
+    "solver": "subgradient",
+    "max_iter": 100,
+}
 AXES = 20  # principal axes a view in the default start
 TOTAL_COST = 1e4  # the default C times the number of pairs
 FIRST_STOP = {"discriminant": 2, "pca": 20}  # iterations
@@ -63,6 +71,20 @@ class HM3L(PairLearner):
     pairs: str = "neighbors"
     n_neighbors: int = 4
 
+    @classmethod
+    def published(cls, views: Any = None, **overrides: Any) -> Self:
+        """The paper's method: 100 iterations of Algorithm 1 from PCA, on random pairs."""
+        return cls(views, **(PUBLISHED | overrides))
+
+    def _own_steps(self) -> dict[str, bool]:
+        named = isinstance(self.solver, str) and self.solver.lower() == Algorithm1.name
+        return {
+            "discriminant start": self.init == "discriminant",
+            "neighbour pairs": self.pairs == "neighbors",
+            "early stopping": self._stops_early(),
+            "another solver than Algorithm 1": not (named or isinstance(self.solver, Algorithm1)),
+        }
+
     def _learn(self, data: Training) -> list[Array]:
         if not isinstance(self.init, str) or self.init not in FIRST_STOP:
             raise ValueError(f"init must be 'discriminant' or 'pca', not {self.init!r}")
@@ -73,7 +95,7 @@ class HM3L(PairLearner):
             limits = self._planned_limits(data, views) if self._stops_early() else {}
             problem, start = self._pose(data, views)
             with warnings.catch_warnings():
-                if self._stops_early():
+                if self._stops_early() or not any(self._own_steps().values()):
                     warnings.filterwarnings("ignore", ".*iteration_limit", ConvergenceWarning)
                 solution = self._solve(problem, solver=solver, start=start, **limits)
         W = problem.product(solution.x)

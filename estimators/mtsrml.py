@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.principal_axes import NOISE, principal_axes
 from cvxmetric.solvers.threads import blas_threads_for
 
+PUBLISHED: dict[str, Any] = {"discriminant": False, "mix": 0.0, "lam_ratio": 0.003}
 AXES = 20  # principal axes a view, beside the discriminant ones
 DOUBLETS = 1_000
 
@@ -43,6 +45,14 @@ class MTSRML(PairLearner):
     tol: float = 1e-6
 
     _pair_limit = MOST_DOUBLETS
+
+    @classmethod
+    def published(cls, views: Any = None, **overrides: Any) -> Self:
+        """The poster's method: the group lasso on the views themselves, and its metrics alone."""
+        return cls(views, **(PUBLISHED | overrides))
+
+    def _own_steps(self) -> dict[str, bool]:
+        return {"discriminant coordinates": self.discriminant, "Euclidean share": self.mix != 0}
 
     def _default_n_pairs(self, data: Training) -> int:
         return DOUBLETS

@@ -19,6 +19,11 @@ class EMGMML(PriorLearner):
     gamma: float | None = None
     tol: float = 1e-6
 
+    our_reading = True
+
+    def _own_steps(self) -> dict[str, bool]:
+        return {"regulariser always on": True}
+
     def _learn(self, data: Training) -> list[Array]:
         pairs, labels = self._pairs(data)
         ridge = as_number(self.ridge, "ridge", positive=True) * len(pairs)

@@ -22,6 +22,9 @@ class GMML(PriorLearner):
 
     _joint = True
 
+    def _own_steps(self) -> dict[str, bool]:
+        return {"regulariser always on": True}
+
     def _learn(self, data: Training) -> list[Array]:
         pairs, labels = self._pairs(data)
         ridge = as_number(self.ridge, "ridge", positive=True) * len(pairs)

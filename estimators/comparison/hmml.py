@@ -19,5 +19,10 @@ class HMML(TripletLearner):
     ridge: float = 0.01
     max_features: int | None = 60
 
+    our_reading = True
+
+    def _own_steps(self) -> dict[str, bool]:
+        return {"cost on the trace": self.ridge != 0} | super()._own_steps()
+
     def _problem(self, views: list[Array], neighbours: Indices, impostors: Indices) -> HMMLProblem:
         return HMMLProblem(views, neighbours, impostors, self.mu, self.ridge)

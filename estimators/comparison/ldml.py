@@ -20,6 +20,9 @@ class LDML(PriorLearner):
 
     _joint = True
 
+    def _own_steps(self) -> dict[str, bool]:
+        return {"LogDet prior": True}
+
     def _learn(self, data: Training) -> list[Array]:
         problem = LDMLProblem(data.views, *self._pairs(data), self.rho)
         M = self._solve(problem).x

@@ -30,8 +30,13 @@ class LM3L(PairLearner):
     ridge: float = 0.001
     max_features: int | None = 30
 
+    our_reading = True
+
     def _default_n_pairs(self, data: Training) -> int:
         return min(super()._default_n_pairs(data), MOST_DEFAULT_PAIRS)
+
+    def _own_steps(self) -> dict[str, bool]:
+        return {"cost on the trace": self.ridge != 0}
 
     def _learn(self, data: Training) -> list[Array]:
         settings = self.q, self.mu, self.tau, self.eta, self.ridge

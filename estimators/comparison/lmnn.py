@@ -22,5 +22,8 @@ class LMNN(TripletLearner):
 
     _joint = True
 
+    def _own_steps(self) -> dict[str, bool]:
+        return {"cost on the trace": self.ridge != 0} | super()._own_steps()
+
     def _problem(self, views: list[Array], neighbours: Indices, impostors: Indices) -> LMNNProblem:
         return LMNNProblem(views[0], neighbours, impostors, self.mu, self.ridge)

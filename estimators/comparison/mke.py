@@ -59,6 +59,8 @@ class MKE(TripletLearner):
     n_landmarks: int = 500
     max_features: int | None = 60
 
+    our_reading = True
+
     _remedy = "raise beta"
 
     def _feature_map(self, scaled: Array, rng: np.random.Generator) -> KernelFeatures:

@@ -27,6 +27,9 @@ class MMC(PairLearner):
     def _default_n_pairs(self, data: Training) -> int:
         return max(super()._default_n_pairs(data), FEWEST_DEFAULT_PAIRS)
 
+    def _own_steps(self) -> dict[str, bool]:
+        return {"shrunk scatter": self.ridge != 0}
+
     def _learn(self, data: Training) -> list[Array]:
         problem = MMCProblem(data.views, *self._pairs(data), self.ridge)
         solution = self._solve(problem)

@@ -28,6 +28,8 @@ class MWH(PairLearner):
     margin: float = 1.0
     noise: float = 1.0
 
+    our_reading = True
+
     _joint = True
 
     def _learn(self, data: Training) -> list[Array]:

@@ -21,6 +21,8 @@ class PMML(PriorLearner):
     mu: float | None = None
     tau: float | None = None
 
+    our_reading = True
+
     def _learn(self, data: Training) -> list[Array]:
         problem = PMMLProblem(data.views, *self._pairs(data), self.gamma, self.mu, self.tau)
         K = len(data.views)

@@ -34,6 +34,9 @@ class TripletLearner(MetricLearner):
     ) -> TripletProblem:
         """The method's problem on these triplets."""
 
+    def _own_steps(self) -> dict[str, bool]:
+        return {f"at most {self.max_samples} samples": self.max_samples is not None}
+
     def _learn(self, data: Training) -> list[Array]:
         if data.given is None:
             problem = self._problem(*self._from_classes(data))
