@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,13 +28,15 @@ def refuse_wide(side: int, what: str, remedy: str) -> None:
         raise TooLargeError(f"{what} = {side} is past the limit of {LARGEST_SIDE}: {remedy}")
 
 
-def as_floats(values: Any, name: str, shape: tuple[int, ...] | None = None) -> Array:
-    """A finite float64 array of the given shape."""
+def as_floats(
+    values: Any, name: str, shape: tuple[int, ...] | None = None, copy: bool = True
+) -> Array:
+    """A finite, read-only float64 array of the given shape. Without `copy` it may be a view."""
     try:
         given = np.asarray(values.toarray() if sparse.issparse(values) else values)
         if values is None or np.iscomplexobj(given):
             raise TypeError(f"got {'None' if values is None else 'complex numbers'}")
-        array = np.array(given, dtype=np.float64, order="C")
+        array = np.array(given, dtype=np.float64, order="C", copy=copy or None).view()
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
     if shape is not None and array.shape != shape:
@@ -45,6 +47,15 @@ def as_floats(values: Any, name: str, shape: tuple[int, ...] | None = None) -> A
         raise ValueError(f"{name} contains {kind} at index {position}")
     array.flags.writeable = False
     return array
+
+
+def as_blocks(x: Any, name: str, sides: Sequence[int], listed: bool) -> list[Array]:
+    """The square matrices of a point, which is one matrix or, if `listed`, a list of them."""
+    if not listed:
+        return [as_floats(x, name, shape=(sides[0], sides[0]), copy=False)]
+    if not isinstance(x, list | tuple | np.ndarray) or len(x) != len(sides):
+        raise ValueError(f"{name} must be a list of {len(sides)} matrices, one a view")
+    return [as_floats(x[k], f"{name}[{k}]", (n, n), copy=False) for k, n in enumerate(sides)]
 
 
 def as_views(views: Iterable[Any]) -> tuple[Array, ...]:

@@ -11,25 +11,28 @@ from numpy.typing import ArrayLike
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.frozen import FrozenProblem
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import EPSILON, numerical_rank, symmetrised
 from cvxmetric.formulations.problem import Point
+from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.verified.definite import (
+    is_psd,
+)
+from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
 
 
 def positive_definite(matrix: Array) -> Array:
-    """The symmetric part, with eigenvalues raised just above zero if it has no Cholesky factor."""
+    """The symmetric part, with its eigenvalues raised just above zero unless it is proved PD."""
     matrix = symmetrised(matrix)
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(matrix)
-        floor = 16 * len(matrix) * EPSILON * (np.abs(values).max() or 1.0)
-        return symmetrised((vectors * np.maximum(values, floor)) @ vectors.T)
-    return matrix
+    if is_psd(Ball(matrix)):
+        return matrix
+    values, vectors = np.linalg.eigh(matrix)
+    floor = 4 * len(matrix) * (len(matrix) + 4) * EPSILON * (np.abs(values).max() or 1.0)
+    return symmetrised((vectors * np.maximum(values, floor)) @ vectors.T)
 
 
-class LabelledPairs(FrozenProblem):
+class LabelledPairs(VerifiedProblem):
     """A problem in the differences z_p = x_i - x_j of pairs labelled y_p = +1 (similar) or -1.
 
     A point is one matrix for the views side by side or, if `per_view`, a list of one a view.
@@ -60,20 +63,27 @@ class LabelledPairs(FrozenProblem):
         widths = tuple(view.shape[1] for view in self.views)
         return widths if self.per_view else (sum(widths),)
 
+    @property
+    def _features(self) -> tuple[Array, ...]:
+        return self.views if self.per_view or len(self.views) == 1 else (np.hstack(self.views),)
+
     @cached_property
     def differences(self) -> tuple[Differences, ...]:
-        """The pairs of each block, as our own solvers see them. `to_cvxpy` never uses this."""
-        parts = self.views if self.per_view else (np.hstack(self.views),)
-        return tuple(Differences((X - X.mean(axis=0))[:, None], self.pairs) for X in parts)
+        """The pairs of each block, as our own solvers see them. No verdict uses this."""
+        return tuple(Differences.centred(X[:, None].copy(), self.pairs) for X in self._features)
+
+    @cached_property
+    def _verified(self) -> list[Pairs]:
+        return [Pairs([X], self.pairs) for X in self._features]
+
+    @property
+    def _precisions(self) -> list[Precision]:
+        widest = self._verified[int(np.argmax(self.sides))]
+        return widest.precisions(len(self.pairs) * len(self.sides))
 
     def blocks(self, x: Point, name: str = "x") -> list[Array]:
         """The checked matrices of a point."""
-        sides = self.sides
-        if not self.per_view:
-            return [checks.as_floats(x, name, shape=(sides[0], sides[0]))]
-        if not isinstance(x, list | tuple | np.ndarray) or len(x) != len(sides):
-            raise ValueError(f"{name} must be a list of {len(sides)} matrices, one a view")
-        return [checks.as_floats(x[k], f"{name}[{k}]", shape=(n, n)) for k, n in enumerate(sides)]
+        return checks.as_blocks(x, name, self.sides, listed=self.per_view)
 
     def point(self, blocks: Sequence[Array]) -> Point:
         """The inverse of `blocks`."""
@@ -82,6 +92,7 @@ class LabelledPairs(FrozenProblem):
     def initial_point(self) -> Point:
         return self.point([np.eye(n) for n in self.sides])
 
+    @quietly
     def project(self, x: Point) -> Point:
         return self.point([positive_definite(M) for M in self.blocks(x)])
 
@@ -102,11 +113,10 @@ class LabelledPairs(FrozenProblem):
 
     def _drop_coincident_pairs(self) -> None:
         """No metric can move two equal samples apart, so such a pair says nothing."""
-        lengths = sum(block.traces() for block in self.differences)
-        apart = lengths > 1e-24 * np.max(lengths)
+        kinds = np.unique(np.hstack(self.views) + 0.0, axis=0, return_inverse=True)[1].ravel()
+        apart = kinds[self.pairs[:, 0]] != kinds[self.pairs[:, 1]]
         if not apart.any():
             raise ValueError("the two samples of every pair are equal: there is nothing to learn")
         if not apart.all():
-            del self.__dict__["differences"]
             self._set(pairs=checks.as_pairs(self.pairs[apart], len(self.views[0])))
             self._set(labels=checks.as_labels(self.labels[apart], len(self.pairs)))

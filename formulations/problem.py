@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Point = Any  # an array, a list of blocks, or whatever else a problem optimises over
 Dual = Any
 
+ACCURACY = 1e-12  # the share of a figure that rounding may cost, where no tolerance says otherwise
 REFERENCE_ENTRY_LIMIT = 30_000_000  # CVXPY and its backends take up to 200 bytes an entry
 
 
@@ -33,6 +34,14 @@ class Finding:
     def __str__(self) -> str:
         worst = f"; worst: {', '.join(map(str, self.where))}" if self.where else ""
         return f"{self.condition} ({self.size:.2g}): {self.detail}{worst}"
+
+
+class Evaluation(NamedTuple):
+    """What a point is worth."""
+
+    objective: float
+    violation: float  # never less than the exact one, so zero proves the point feasible
+    rounding: float = 0.0  # the exact objective is within this of `objective`
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Problem(ABC):
 
     convex: ClassVar[bool] = True
     path_parameter: ClassVar[str | None] = None  # the attribute that a path varies
+    refusal: ClassVar[str] = ""  # why no verdict can be given on problems of this class
 
     @abstractmethod
     def objective(self, x: Point) -> float:
@@ -78,6 +88,21 @@ class Problem(ABC):
     def prior_bound(self) -> float:
         """A lower bound that holds without any dual point."""
         return -math.inf
+
+    def evaluate(self, x: Point, accuracy: float = ACCURACY) -> Evaluation:
+        """The objective and the violation, as the driver asks for them.
+
+        Override it to state their rounding, which should be at most `accuracy`, relatively.
+        """
+        return Evaluation(float(self.objective(x)), float(self.violation(x)))
+
+    def proved_bound(self, dual: Dual, accuracy: float = ACCURACY) -> tuple[Dual, float]:
+        """`dual_bound`, for which it is enough to lose at most `accuracy` of it to rounding."""
+        return self.dual_bound(dual)
+
+    def initial_dual(self) -> Dual | None:
+        """The dual guess that a run begins with."""
+        return self.dual_from(self.project(self.initial_point()))
 
     def dual_from(self, x: Point) -> Dual | None:
         """A cheap dual guess from the optimality conditions at x."""
@@ -160,6 +185,8 @@ class Problem(ABC):
 
 def flatten(x: Point) -> Array:
     """All numbers of a point, however it is nested, as one vector."""
+    if isinstance(x, dict):
+        x = [x[name] for name in sorted(x)]
     if isinstance(x, list | tuple):
         return np.concatenate([np.empty(0), *(flatten(part) for part in x)])
     return np.asarray(x, dtype=np.float64).ravel()

@@ -5,69 +5,115 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from cvxmetric.formulations.problem import Dual, Point, Problem
-from cvxmetric.solvers.judge import Certificate, Outcome, judge
+from cvxmetric.formulations.problem import ACCURACY, Dual, Point, Problem
+from cvxmetric.solvers.judge import Certificate, Outcome, contradicts, judge
 from cvxmetric.solvers.score import Score, relative_gap
 from cvxmetric.solvers.solution import Status
 
-STATUSES = {
-    Outcome.OPTIMAL: Status.OPTIMAL,
-    Outcome.NEARLY_FEASIBLE: Status.OPTIMAL,
-    Outcome.STATIONARY: Status.STATIONARY,
-}
+ROUNDING_SHARE = 0.05  # of tol, that the rounding of each of the two figures may take
+COARSEST = 1e-9  # accuracy of an objective, however loose the tolerance
+HEADROOM = 0.01  # of tol, by which a raised point clears the bound, so that better ones stay below
 
 
 class Best:
     """Scores every offer from the problem's data. Point and bound may come from different ones."""
 
     def __init__(self, problem: Problem, tol: float) -> None:
+        if problem.refusal:
+            raise ValueError(problem.refusal)
         self.problem, self.tol = problem, tol
-        self.score: Score | None = None
+        self.accuracy = max(ROUNDING_SHARE * tol, 1e-14) if tol else ACCURACY
+        self.feasible: Score | None = None
+        self.violating: Score | None = None  # it can undercut the optimum, so lower is not better
         self.dual: Dual | None = None
         self.bound = problem.prior_bound()
         self.stationarity = math.inf
-
-    def offer_dual(self, guess: Dual | None) -> None:
-        if guess is None or self.bound == math.inf:
-            return
-        proof = self.problem.infeasibility_proof(guess)
-        dual, bound = self.problem.dual_bound(guess) if proof is None else (proof, math.inf)
-        if bound > self.bound or (self.dual is None and bound == self.bound):
-            self.dual, self.bound = dual, float(bound)
-
-    def offer_point(self, x: Point) -> Score:
-        score = Score.of(self.problem, x)
-        if self.score is None or self._beats(score, self.score):
-            self.score = score
-            if not self.problem.convex:
-                self.stationarity = self.problem.stationarity(score.x)
-        return score
-
-    def _beats(self, new: Score, old: Score) -> bool:
-        if new.excess == old.excess == 0:
-            return new.objective <= old.objective or math.isnan(old.objective)
-        # A point that breaks a constraint can undercut the optimum, so lower is not better.
-        return self._error(new) <= self._error(old)
-
-    def _error(self, score: Score) -> float:
-        gap = abs(relative_gap(self.problem, score.objective, self.bound))
-        return max(min(gap, 1.0), score.excess / self.problem.violation_unit)
+        self.fault = ""  # how a feasible point has shown the problem's bounds to be wrong
 
     @property
-    def gap(self) -> float:
-        if self.score is None or self.bound == math.inf:
-            return math.inf
-        return relative_gap(self.problem, self.score.objective, self.bound)
+    def score(self) -> Score | None:
+        feasible, violating = self.feasible, self.violating
+        if feasible is None or violating is None:
+            return feasible or violating
+        return (
+            feasible
+            if self._error(feasible) <= max(self._error(violating), self.tol)
+            else violating
+        )
+
+    def offer_dual(self, guess: Dual | None) -> None:
+        if guess is None or self.bound == math.inf or self.fault:
+            return
+        dual, bound = self.problem.infeasibility_proof(guess), math.inf
+        if dual is None:
+            dual, bound = self.problem.proved_bound(guess, self.accuracy)
+        if bound > self.bound or (self.dual is None and bound == self.bound):
+            self.dual, self.bound = dual, float(bound)
+            self._check_bound()
+
+    def offer_point(self, x: Point) -> Score:
+        score = self._scored(x)
+        if score.excess != 0:
+            if self.violating is None or self._error(score) <= self._error(self.violating):
+                self.violating = score
+        elif self.feasible is None or score.ceiling <= self.feasible.ceiling:
+            convex = self.problem.convex
+            self.stationarity = math.inf if convex else self.problem.stationarity(score.x)
+            self.feasible = score
+            self._check_bound()
+        return score
+
+    def _scored(self, x: Point) -> Score:
+        return Score.of(self.problem, x, min(self.accuracy, COARSEST))
+
+    def _check_bound(self) -> None:
+        point = self.feasible
+        if point is not None and contradicts(self.problem, point, self.bound):
+            self.fault = (
+                f"the bound {self.bound:.9g} of {type(self.problem).__name__} is wrong, as a "
+                f"feasible point has the objective {point.objective:.9g}: check its dual_bound"
+            )
+            self.dual, self.bound = None, -math.inf
+
+    def _error(self, score: Score) -> float:
+        gap = abs(relative_gap(self.problem, score.ceiling, self.bound))
+        return max(min(gap, 1.0), score.excess / self.problem.violation_unit)
+
+    def certificate(self, score: Score) -> Certificate:
+        return Certificate.of(self.problem, score, self.dual, self.bound, self.stationarity)
+
+    def outcome(self, score: Score) -> Outcome:
+        """A run returns the repaired point, so its repair is not held against it."""
+        return judge(self.certificate(replace(score, repair=0.0)), self.tol).outcome
 
     def verdict(self) -> Status | None:
         """What is proved so far, if it is enough to stop."""
         if self.bound == math.inf:
             return Status.INFEASIBLE
-        if self.score is None:
-            return None
-        # The run returns the repaired point, so its repair is not held against it.
-        returned = replace(self.score, repair=0.0)
-        certificate = Certificate.of(
-            self.problem, returned, self.dual, self.bound, self.stationarity
-        )
-        return STATUSES.get(judge(certificate, self.tol).outcome)
+        outcome = None if self.score is None else self.outcome(self.score)
+        return Status(outcome) if outcome in (Outcome.OPTIMAL, Outcome.STATIONARY) else None
+
+    @property
+    def passes_by_violating(self) -> bool:
+        """Whether the best point passes, but breaks a constraint, so may undercut the optimum."""
+        score, passing = self.score, (Outcome.OPTIMAL, Outcome.NEARLY_FEASIBLE)
+        return score is not None and score.excess > 0 and self.outcome(score) in passing
+
+    def raise_to_bound(self) -> None:
+        """Scale a point that undercuts the bound until it clears it, if it then still passes."""
+        low = self.score
+        if low is None or low.objective >= self.bound:
+            return
+        unit = max(abs(low.objective), self.problem.gap_floor)
+        rise = self.bound + HEADROOM * self.tol * unit - low.objective
+        probe = self._scored(_times(low.x, 1 + rise / unit))
+        if probe.objective != low.objective:
+            factor = 1 + rise / unit * rise / (probe.objective - low.objective)
+            if self.outcome(raised := self._scored(_times(low.x, factor))) is Outcome.OPTIMAL:
+                self.violating = replace(raised, repair=max(low.repair, abs(factor - 1)))
+
+
+def _times(x: Point, factor: float) -> Point:
+    if isinstance(x, dict):
+        return {name: _times(part, factor) for name, part in x.items()}
+    return type(x)(_times(part, factor) for part in x) if type(x) in (list, tuple) else x * factor

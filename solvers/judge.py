@@ -9,25 +9,54 @@ from enum import StrEnum
 import numpy as np
 
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem, flatten
-from cvxmetric.solvers.score import ROUNDING, Score, relative_gap
+from cvxmetric.solvers.score import Score, relative_gap
 from cvxmetric.solvers.solution import Solution, Status
 
+ROUNDING = 1e-12  # findings this small, relatively, are noise
+UNSTATED_ROUNDING = 1e-9  # by which a user's own bound may pass their own objective, relatively
 REPAIR_ALLOWANCE = 10  # times tol: first-order methods stop with eigenvalues this far below zero
 
 
 @dataclass(frozen=True, eq=False)
 class Certificate:
-    """lower_bound <= optimum <= objective, for a point without violation."""
+    """What is proved about one point: lower_bound <= optimum, and if the point has no violation,
+    optimum <= objective + rounding.
+
+    Attributes
+    ----------
+    problem : Problem
+    x : point
+        The given point, moved into the domain (the PSD cone, say).
+    dual : dual point or None
+        A feasible one that proves `lower_bound`; if `infeasible`, the proof of that.
+    objective, lower_bound : float
+        Recomputed from the problem's data. The bound is infinite if no point is feasible.
+    gap : float
+        (objective - lower_bound) / abs(objective). Only a point that breaks a constraint can have
+        a negative one.
+    violation : float
+        Of the given point: that of a hard constraint, or its distance from the domain.
+    repair : float
+        Its distance from the domain, relative to its size.
+    excess : float
+        The hard constraints' violation, relative to the problem's `violation_unit`.
+    rounding : float
+        The exact objective of `x` is within this of `objective`.
+    stationarity : float
+        Of a non-convex problem, a relative residual that vanishes at stationary points.
+    own_dual : bool
+        Whether the bound comes from the answer's own dual.
+    """
 
     problem: Problem = field(repr=False)
-    x: Point = field(repr=False)  # the given point, moved into the domain
-    dual: Dual | None = field(repr=False)  # feasible; if `infeasible`, the proof of that
+    x: Point = field(repr=False)
+    dual: Dual | None = field(repr=False)
     objective: float
     lower_bound: float
     gap: float
-    violation: float  # of the given point: a hard constraint's, or its distance from the domain
-    repair: float  # its distance from the domain, relative to its size
-    excess: float = field(repr=False)  # the hard constraints' violation, relative to their unit
+    violation: float
+    repair: float
+    excess: float = field(repr=False)
     rounding: float = field(default=0.0, repr=False)
     stationarity: float = field(default=math.inf, repr=False)
     own_dual: bool = field(default=True, repr=False)
@@ -44,6 +73,8 @@ class Certificate:
     ) -> Certificate:
         """The certificate of a scored point against a proved bound."""
         gap = math.inf if bound == math.inf else relative_gap(problem, score.objective, bound)
+        if gap < 0 and not score.excess and not contradicts(problem, score, bound):
+            bound, gap = score.objective, 0.0  # they differ by rounding, and a lower bound is safe
         violation, excess = max(score.excess, score.moved), score.excess / problem.violation_unit
         figures = score.objective, bound, gap, violation, score.repair, excess, score.rounding
         return cls(problem, score.x, dual, *figures, stationarity, own_dual)
@@ -102,6 +133,11 @@ class Certificate:
         return (
             "\n".join(map(str, self.findings())) or "no optimality condition is known to be broken"
         )
+
+
+def contradicts(problem: Problem, feasible: Score, bound: float) -> bool:
+    """Whether a feasible point shows the bound to be wrong."""
+    return relative_gap(problem, feasible.ceiling, bound) < -UNSTATED_ROUNDING
 
 
 class Outcome(StrEnum):

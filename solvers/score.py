@@ -6,21 +6,20 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
-from cvxmetric.formulations.problem import Point, Problem, flatten
-
-ROUNDING = 1e-12  # a bound may pass an objective by this much, relatively
+from cvxmetric.formulations.problem import ACCURACY, Point, Problem, flatten
+from cvxmetric.formulations.verified.cone import Factored
 
 
 def relative_gap(problem: Problem, objective: float, lower_bound: float) -> float:
-    """(objective - bound) / objective, and 0 where the two agree to rounding."""
+    """(objective - bound) / |objective|, or over the problem's unit if its optimum may be zero."""
     if objective == lower_bound:
         return 0.0
     unit = max(abs(objective), problem.gap_floor)
-    if unit == 0:
+    if not 0 < unit < math.inf:
         return math.copysign(math.inf, objective - lower_bound)
-    gap = (objective - lower_bound) / unit
-    return 0.0 if -ROUNDING < gap < 0 else gap
+    return (objective - lower_bound) / unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +34,20 @@ class Score:
     rounding: float = 0.0  # the exact objective is within this of `objective`
 
     @classmethod
-    def of(cls, problem: Problem, given: Point) -> Score:
+    def of(cls, problem: Problem, given: Point, accuracy: float = ACCURACY) -> Score:
         x = problem.project(given)
-        numbers = flatten(given)
-        moved = float(np.linalg.norm(flatten(x) - numbers))
-        repair = moved and moved / (
-            max(float(np.linalg.norm(numbers)), problem.point_floor) or moved
-        )
-        return cls(x, float(problem.objective(x)), float(problem.violation(x)), moved, repair)
+        objective, excess, rounding = problem.evaluate(x, accuracy)
+        moved = repair = 0.0
+        if not isinstance(given, Factored) and (moved := _length(flatten(x) - flatten(given))):
+            repair = moved / (max(_length(flatten(given)), problem.point_floor) or moved)
+        return cls(x, objective, excess, moved, repair, rounding)
+
+    @property
+    def ceiling(self) -> float:
+        """What the exact objective cannot exceed."""
+        return math.inf if math.isnan(self.objective) else self.objective + self.rounding
+
+
+def _length(numbers: np.ndarray) -> float:
+    """SciPy's norm, unlike NumPy's, does not overflow."""
+    return float(linalg.norm(numbers, check_finite=False)) if numbers.size else 0.0

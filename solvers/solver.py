@@ -42,6 +42,7 @@ class Request:
     deadline: float = math.inf  # on time.perf_counter's clock
     instead: str = "auto"  # the solver to recommend when this one refuses the problem
     build_seconds: float = field(default=0.0, init=False)
+    passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
 
     @property
     def seconds_left(self) -> float:
@@ -61,6 +62,7 @@ class Solver(ABC):
     solves: ClassVar[type[Problem]] = Problem  # type: ignore[type-abstract]
     tolerance: ClassVar[float] = 0.0  # cross-checks never ask this method for a smaller gap
     iteration_limit: ClassVar[int] = 100_000  # when the caller sets none
+    first_order: ClassVar[bool] = False  # too slow at tight tolerances to be run for a bound
     foreign: ClassVar[bool] = False  # a user's solver: judged on its own iterates alone
 
     @property

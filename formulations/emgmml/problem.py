@@ -13,6 +13,8 @@ from scipy import linalg
 from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.formulations.gmml.problem import ScatterProblem
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
+from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -52,27 +54,35 @@ class EMGMMLProblem(ScatterProblem):
             gamma = max(float(np.sum(least)), 1e-12 * self._unit)
         self._set(gamma=as_number(gamma, "gamma", positive=True))
 
-    def _losses(self, x: Point) -> list[float]:
-        return [s.loss(M) for s, M in zip(self.scatters, self.blocks(x), strict=True)]
+    def _losses(self, x: Point, accuracy: float) -> Ball:
+        return Ball.joined(self._loss(k, M, accuracy) for k, M in enumerate(self.blocks(x)))
 
-    def _weighed(self, losses: Sequence[float]) -> tuple[Array, float]:
-        w = simplex_projection(-np.array(losses) / (2 * self.gamma))
-        return w, float(w @ losses + self.gamma * w @ w)
+    def _weighed(self, losses: Ball) -> Ball:
+        """The least value over w: no more than at any w, and no less than any price of its sum."""
+        if not np.isfinite(losses.upper).all():
+            return Ball(np.inf, np.inf)
+        w = simplex_projection(-losses.mid / (2 * self.gamma))
+        shares, price = w / Ball(w).sum(), (losses.mid + 2 * self.gamma * w)[np.argmax(w)]
+        above = (shares * (losses + self.gamma * shares)).sum()
+        gains = (price - losses).clip(0.0)
+        below = price - (gains / self.gamma * gains).sum() / 4
+        return Ball.between(below.lower, above.upper)
 
+    @quietly
     def weights(self, x: Point) -> Array:
         """The best w for these M_k."""
-        return self._weighed(self._losses(x))[0]
+        return simplex_projection(-self._losses(x, 1e-9).mid / (2 * self.gamma))
 
-    def objective(self, x: Point) -> float:
-        return self._weighed(self._losses(x))[1]
+    def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
+        return self._weighed(self._losses(x, accuracy)), 0.0
 
     def dual_from(self, x: Point) -> list[Array]:
         return [s.rotation(M) for s, M in zip(self.scatters, self.blocks(x), strict=True)]
 
-    def dual_bound(self, dual: Sequence[Array]) -> tuple[list[Array], float]:
-        guesses = self.blocks(dual, "dual")
-        proofs = [s.bound(U) for s, U in zip(self.scatters, guesses, strict=True)]
-        return [U for U, _ in proofs], self._weighed([bound for _, bound in proofs])[1]
+    def _prove(self, dual: Sequence[Array], accuracy: float) -> tuple[list[Array], float]:
+        proofs = [self._least_loss(k, U, accuracy) for k, U in enumerate(self.blocks(dual, "dual"))]
+        least = self._weighed(Ball.of([bound for _, bound in proofs]))
+        return [U for U, _ in proofs], float(least.lower)
 
     def to_cvxpy(self) -> cp.Problem:
         """The variables are "w" and "N0", "N1", ..., where N_k = w_k M_k."""

@@ -1,20 +1,29 @@
 """Geometric mean metric learning (Zadeh, Hosseini and Sra, ICML 2016)."""
 
 from __future__ import annotations
+from cvxmetric.formulations.verified.pairs import Pairs
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, as_floats, as_number
+from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.formulations.gmml import evaluation
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
+from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.verified.definite import (
+    is_psd,
+)
+from cvxmetric.formulations.verified.pairs import Precision
+from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -22,42 +31,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Scatters:
-    """One block's S + ridge I = A A' and D + ridge I = B B', by their Cholesky factors.
-
-    With M = F F', the loss is |F'A|^2 + |F^-1 B|^2 - 2 n ridge. For every orthogonal U that is
-    at least 2 <B'A, U> - 2 n ridge, with equality where F'A = F^-1 B U.
-    """
+    """One block's S + ridge I = A A' and D + ridge I = B B', as our solver sees them."""
 
     A: Array
     B: Array
     ridge: float
 
-    def _halves(self, M: Array) -> tuple[Array, Array]:
-        F = np.linalg.cholesky(M)
-        return F.T @ self.A, linalg.solve_triangular(F, self.B, lower=True)
-
-    def loss(self, M: Array) -> float:
-        return sum(float(np.vdot(H, H)) for H in self._halves(M)) - 2 * len(M) * self.ridge
-
     def rotation(self, M: Array) -> Array:
         """The U that belongs to M, orthogonal if M is optimal."""
         return linalg.solve_triangular(self.B, M @ self.A, lower=True)
-
-    def bound(self, guess: Array) -> tuple[Array, float]:
-        """The nearest orthogonal matrix, and the least loss that it proves."""
-        left, _, right = np.linalg.svd(guess)
-        U = left @ right
-        return U, 2 * float(np.vdot(self.B.T @ self.A, U)) - 2 * len(U) * self.ridge
-
-    def squared_distances(self, M: Array) -> tuple[float, float]:
-        """The squared Riemannian distances from M to S^-1 and to D."""
-        first, second = (_squared_log_norm(H) for H in self._halves(M))
-        return first, second
-
-
-def _squared_log_norm(factor: Array) -> float:
-    """|log(F F')|^2."""
-    return float(np.sum((2 * np.log(linalg.svdvals(factor))) ** 2))
 
 
 class ScatterProblem(LabelledPairs):
@@ -91,6 +73,41 @@ class ScatterProblem(LabelledPairs):
     def prior_bound(self) -> float:
         return 0.0
 
+    def _sums(self, k: int, precision: Precision) -> tuple[Any, Any]:
+        """S + ridge I and D + ridge I for block k, with their rounding."""
+        if precision is Precision.PLAIN:
+            return self._plain_sums[k]
+        return self._scatters(self._verified[k], precision)
+
+    def _scatters(self, pairs: Pairs, precision: Precision) -> tuple[Any, Any]:
+        S, D = (pairs.scatter(1.0 * (self.labels == y), precision, self.ridge) for y in (1, -1))
+        return S, D
+
+    @cached_property
+    def _plain_sums(self) -> list[tuple[Ball, Ball]]:
+        return [self._scatters(pairs, Precision.PLAIN) for pairs in self._verified]
+
+    def _loss(self, k: int, M: Array, accuracy: float) -> Ball:
+        """GMML's objective on block k."""
+        if not is_psd(Ball(M)):
+            raise ValueError("x must be positive definite: `project` makes it so")
+        return self._tightest(
+            lambda precision: evaluation.loss(*self._sums(k, precision), M, self.ridge),
+            accuracy,
+            self._precisions,
+        )
+
+    def _least_loss(self, k: int, guess: Array, accuracy: float) -> tuple[Array, float]:
+        """The orthogonal matrix nearest to the guess, and the least loss that it proves."""
+        checkpoint(20 * len(guess) ** 3)
+        left, _, right = np.linalg.svd(guess)
+        U = left @ right
+
+        def bound(precision: Precision) -> Ball | None:
+            return evaluation.bound(*self._sums(k, precision), U, self.ridge)
+
+        return U, max(float(self._tightest(bound, accuracy, self._precisions).lower), 0.0)
+
     @cached_property
     def _unit(self) -> float:
         """The mean eigenvalue of the scatters."""
@@ -107,14 +124,14 @@ class GMMLProblem(ScatterProblem):
     The last term is the symmetrised LogDet divergence from I. The dual is an orthogonal matrix.
     """
 
-    def objective(self, x: Point) -> float:
-        return self.scatters[0].loss(self.blocks(x)[0])
+    def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
+        return self._loss(0, self.blocks(x)[0], accuracy), 0.0
 
     def dual_from(self, x: Point) -> Array:
         return self.scatters[0].rotation(self.blocks(x)[0])
 
-    def dual_bound(self, dual: Array) -> tuple[Array, float]:
-        return self.scatters[0].bound(as_floats(dual, "dual", shape=self.sides * 2))
+    def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
+        return self._least_loss(0, as_floats(dual, "dual", shape=self.sides * 2), accuracy)
 
     def to_cvxpy(self) -> cp.Problem:
         """The variable is "M"."""
@@ -150,13 +167,21 @@ class WeightedGMMLProblem(ScatterProblem):
         self._set(t=as_number(t, "t", most=1))
         super().__init__(views, pairs, labels, ridge)
 
-    def objective(self, x: Point) -> float:
-        to_similar, to_dissimilar = self.scatters[0].squared_distances(self.blocks(x)[0])
-        return (1 - self.t) * to_similar + self.t * to_dissimilar
+    @cached_property
+    def _ends(self) -> tuple[Ball, Ball]:
+        """S^-1 and D."""
+        S, D = self._sums(0, Precision.SPLIT)
+        return evaluation.inverse(S), D
 
+    def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
+        M = Ball(self.blocks(x)[0])
+        first, second = (evaluation.riemannian_distance(M, end) for end in self._ends)
+        return (1 - Ball.of(self.t)) * first * first + self.t * second * second, 0.0
+
+    @quietly
     def prior_bound(self) -> float:
-        (scatters,) = self.scatters
-        return self.t * (1 - self.t) * _squared_log_norm(scatters.A.T @ scatters.B)
+        apart = evaluation.riemannian_distance(*self._ends)
+        return max(float((self.t * (1 - Ball.of(self.t)) * apart * apart).lower), 0.0)
 
-    def dual_bound(self, dual: None) -> tuple[None, float]:
+    def _prove(self, dual: None, accuracy: float) -> tuple[None, float]:
         return None, self.prior_bound()

@@ -12,9 +12,13 @@ from numpy.typing import ArrayLike
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.frozen import FrozenProblem
-from cvxmetric.formulations.operators.kernels import Kernels, binary_unit, row_norms
+from cvxmetric.formulations.group_lasso import evaluation
+from cvxmetric.formulations.operators.kernels import Kernels, row_norms
 from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
+from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.verified.kernels import DoubletKernel, GivenKernel, VerifiedKernel
+from cvxmetric.formulations.verified.pairs import Precision
+from cvxmetric.formulations.verified.problem import VerifiedProblem
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -23,7 +27,7 @@ LARGEST_TARGET = 1e40
 LARGEST_KERNEL = checks.LARGEST_FEATURE**4
 
 
-class GroupLasso(FrozenProblem):
+class GroupLasso(VerifiedProblem):
     """Regression of the doublets' relations z on every view's kernel, with one shared support.
 
         min  sum_m |z - K_m a_m|^2 + lam sum_n |a^n|                              (eq. 2)
@@ -107,9 +111,21 @@ class GroupLasso(FrozenProblem):
         """z - K_m a_m for every view."""
         return self.z[:, None] - self.operator.apply(self.project(x))
 
-    def objective(self, x: ArrayLike) -> float:
+    @cached_property
+    def _verified(self) -> list[VerifiedKernel]:
+        if self.views is None or self.pairs is None:
+            return [GivenKernel(K) for K in self.kernels or ()]
+        return [DoubletKernel(view, self.pairs) for view in self.views]
+
+    def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
         A = self.project(x)
-        return float(np.sum(self.residuals(A) ** 2) + self.lam * row_norms(A).sum())
+        penalty = self.lam * Ball(A[A.any(axis=1)]).norms(axis=1).sum()
+
+        def objective(precision: Precision) -> Ball:
+            fit = evaluation.products(self._verified, A, np.arange(len(A)), precision)
+            return ((residuals := self.z[:, None] - fit) * residuals).sum() + penalty
+
+        return self._tightest(objective, accuracy), 0.0
 
     @property
     def gap_floor(self) -> float:
@@ -122,14 +138,18 @@ class GroupLasso(FrozenProblem):
     def dual_from(self, x: ArrayLike) -> Array:
         return 2 * self.residuals(x)
 
-    def dual_bound(self, dual: ArrayLike) -> tuple[Array, float]:
+    def initial_dual(self) -> Array | None:
+        """Below lam_max the zero point is not optimal, and its bound is not worth a product."""
+        return 2 * self.residuals(self.initial_point()) if self.lam >= self.lam_max else None
+
+    def _prove(self, dual: ArrayLike, accuracy: float) -> tuple[Array, float]:
         """The best feasible multiple of theta, and its dual value."""
         theta = checks.as_floats(dual, "dual", shape=self.shape)
-        theta = theta / binary_unit(theta)
-        return self.best_multiple(theta, float(row_norms(self.operator.adjoint(theta)).max()))
+        transposed = [K.transposed() for K in self._verified]
+        return evaluation.dual_bound(transposed, self.z, self.lam, theta, accuracy)
 
     def best_multiple(self, theta: Array, correlation: float) -> tuple[Array, float]:
-        """`dual_bound`, given the longest row of K' theta."""
+        """`dual_bound` without its proof, given the longest row of K' theta."""
         linear, quadratic = float(np.sum(self.z @ theta)), float(np.sum(theta**2))
         if linear <= 0 or quadratic == 0:
             return np.zeros(self.shape), 0.0

@@ -13,16 +13,24 @@ valid whatever lam is; the search below only makes the envelope higher.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.operators.psd import EPSILON
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import TimeIsUpError, checkpoint
 from cvxmetric.formulations.operators.view_hinges import ViewHinges
+from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball
+from cvxmetric.formulations.verified.ball import gamma as rounding_of
+from cvxmetric.formulations.verified.definite import (
+    eigenvalue_ceilings,
+    upper_factor,
+)
+from cvxmetric.formulations.verified.pairs import centre
+from cvxmetric.formulations.verified.problem import quietly
 
 BUDGET = 2e10  # floating-point operations at effort 1
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 40  # the most, at effort 1
@@ -37,16 +45,29 @@ class Line(NamedTuple):
     price: float
 
 
-def global_bound(hinges: ViewHinges, gamma: float, effort: float) -> float:
-    """The bound, with as many rounds of search as `effort` pays for."""
+@quietly
+def global_bound(hinges: ViewHinges, gamma: float, effort: float) -> tuple[float, bool]:
+    """The bound after as many rounds of search as `effort` pays for; False if time ran out."""
     at_zero = hinges.weights * (hinges.labels < 0)
-    lines = [_line_by_trace(hinges, at_zero)]
+    lines = [
+        _line_by_trace(
+            hinges, at_zero, (view - centre(view, hinges.pairs) for view in hinges.views)
+        )
+    ]
     rounds = int(effort * min(BUDGET / _cost_of_a_round(hinges), MOST_ROUNDS))
-    if rounds >= FEWEST_ROUNDS and min(lines[0]) > 0:
-        hinges = replace(hinges, views=tuple(_in_own_axes(view) for view in hinges.views))
-        lines.append(line_of(hinges, at_zero))
-        _search(hinges, gamma, lines, rounds)
-    return lowest_point(lines, gamma)[1]
+    try:
+        if rounds >= FEWEST_ROUNDS and min(lines[0]) > 0:
+            rows = [
+                _few_columns(view - centre(view, hinges.pairs), hinges.pairs)
+                for view in hinges.views
+            ]
+            lines.append(_line(hinges, at_zero, rows))
+            steering = replace(hinges, views=tuple(map(_in_own_axes, rows)))
+            for lam in _search(steering, gamma, lines, rounds):
+                lines.append(_line(hinges, lam, rows))
+    except TimeIsUpError:
+        return lowest_point(lines, gamma)[1], False
+    return lowest_point(lines, gamma)[1], True
 
 
 def lowest_point(lines: Sequence[Line], gamma: float) -> tuple[float, float]:
@@ -54,31 +75,42 @@ def lowest_point(lines: Sequence[Line], gamma: float) -> tuple[float, float]:
 
     The sum is concave between the envelope's corners, so only they need a look.
     """
-    height, price = np.array([Line(0.0, 0.0), *lines]).T
+    height, price = np.array([Line(0.0, 0.0), *filter(lambda x: np.isfinite(x).all(), lines)]).T
     with np.errstate(all="ignore"):
         corners = ((height[:, None] - height) / (price[:, None] - price)).ravel()
     t = np.r_[0.0, corners[np.isfinite(corners) & (corners > 0)]]
-    # Rounding in a corner must not lift a steep line there.
-    envelope = (height - (1 + 8 * EPSILON) * t[:, None] * price).max(axis=1)
-    values = 2 * np.sqrt(gamma * t) + envelope
-    return float(t[values.argmin()]), float(values.min())
+    exact = Ball(t, 4 * UNIT * t)
+    envelope = (height - exact[:, None] * price).lower.max(axis=1)
+    values = (2 * (gamma * exact).sqrt() + envelope).lower
+    return float(t[values.argmin()]), max(float(values.min()), 0.0)
 
 
-def line_of(hinges: ViewHinges, lam: Array) -> Line:
-    """The line that these multipliers prove, with room for rounding in the eigenvalues."""
-    laplacian = hinges.laplacian(lam)
-    lowest = min(np.linalg.eigvalsh(view.T @ (laplacian @ view))[0] for view in hinges.views)
-    loose = _line_by_trace(hinges, lam)
-    return Line(loose.height, max(-lowest, 0.0) + 64 * EPSILON * loose.price)
+def _line(hinges: ViewHinges, lam: Array, rows: Sequence[Array]) -> Line:
+    """The line that these multipliers prove. Rounding is a small multiple of the weak price."""
+    laplacian, weak = hinges.laplacian(lam), _line_by_trace(hinges, lam, rows)
+    lowest = max(eigenvalue_ceilings(Ball(-X.T @ (laplacian @ X)))[-1] for X in rows)
+    error = rounding_of(2 * len(rows[0]) + 2 * len(lam) + 16) * weak.price
+    return Line(weak.height, float((Ball.of(lowest) + error).upper))
 
 
-def _line_by_trace(hinges: ViewHinges, lam: Array) -> Line:
-    """A weak line in one pass over the data: |u_pk|^2 <= 2 |x_i - m|^2 + 2 |x_j - m|^2."""
+def _line_by_trace(hinges: ViewHinges, lam: Array, rows: Iterable[Array]) -> Line:
+    """A weak line in one pass over the centred data: |u_pk|^2 <= 2 |x_i|^2 + 2 |x_j|^2."""
     degrees = np.bincount(hinges.pairs.ravel(), np.repeat(lam, 2), len(hinges.views[0]))
-    centred = (view - view.mean(axis=0) for view in hinges.views)
-    spread = max(float(degrees @ np.vecdot(view, view)) for view in centred)
-    height = -float(lam @ (hinges.labels * hinges.thresholds))
-    return Line(height, 2 * spread / len(hinges.views))
+    spread = max(float(degrees @ (np.vecdot(X, X) + X.shape[1] * TINY)) for X in rows)
+    terms = len(lam) + max(sum(view.shape) for view in hinges.views)
+    # The weights were rounded, so a multiplier may pass its exact cap by that much.
+    height = (Ball(lam, 4 * UNIT * lam) * (-hinges.labels * hinges.thresholds)).sum().lower
+    return Line(float(height), 2 * spread / len(hinges.views) * (1 + rounding_of(2 * terms + 8)))
+
+
+def _few_columns(centred: Array, pairs: Indices) -> Array:
+    """Rows R that prove any price for the rows X: X itself, or a square R with X X' <= R R'."""
+    centred[np.bincount(pairs.ravel(), minlength=len(centred)) == 0] = 0
+    if centred.shape[1] <= len(centred):
+        return centred
+    rounded = Ball(centred, UNIT * np.abs(centred))
+    factor = upper_factor(rounded @ rounded.T)
+    return centred if factor is None else factor
 
 
 def _cost_of_a_round(hinges: ViewHinges) -> float:
@@ -93,13 +125,14 @@ def _cost_of_a_round(hinges: ViewHinges) -> float:
 
 
 def _in_own_axes(view: Array) -> Array:
-    """The same distances in at most n uncorrelated columns."""
+    """The same distances in uncorrelated columns."""
+    checkpoint(10 * view.size * min(view.shape))
     left, lengths, _ = np.linalg.svd(view - view.mean(axis=0), full_matrices=False)
     return left * lengths
 
 
-def _search(hinges: ViewHinges, gamma: float, lines: list[Line], rounds: int) -> None:
-    """Add lines where the envelope is lowest, with the slope of 2 sqrt(gamma t) there.
+def _search(hinges: ViewHinges, gamma: float, lines: list[Line], rounds: int) -> Iterator[Array]:
+    """Multipliers for lines where the envelope is lowest, with the slope of 2 sqrt(gamma t) there.
 
     Their multipliers are those of the convex problem min price t + hinges, which the method of
     multipliers approaches on thin factors.
@@ -129,7 +162,7 @@ def _search(hinges: ViewHinges, gamma: float, lines: list[Line], rounds: int) ->
         W = found.x.reshape(W.shape) * scale * math.sqrt(attained)
         excess = hinges.excess(hinges.embed(W))
         share = hinges.smoothed(excess, share, width)[1]
-        lines.append(line_of(hinges, hinges.weights * share))
+        yield hinges.weights * share
         attained = min(attained, 2 * math.sqrt(gamma * np.vdot(W, W)) + hinges.total(excess))
 
 
@@ -138,12 +171,13 @@ def _priced(
     hinges: ViewHinges,
     scale: Array,
     price: float,
-    centre: Array,
+    anchor: Array,
     width: float,
     unit: float,
 ) -> tuple[float, Array]:
+    checkpoint()
     W = position.reshape(-1, len(scale)) * scale
     points = hinges.embed(W)
-    loss, share = hinges.smoothed(hinges.excess(points), centre, width)
+    loss, share = hinges.smoothed(hinges.excess(points), anchor, width)
     gradient = 2 * price * W + hinges.gradient(hinges.weights * share, points)
     return (price * float(np.vdot(W, W)) + loss) / unit, (gradient * scale).ravel() / unit

@@ -12,13 +12,16 @@ from numpy.typing import ArrayLike
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import LARGEST_SIDE, Array, Indices
-from cvxmetric.formulations.frozen import FrozenProblem
 from cvxmetric.formulations.hierarchical.bound import global_bound
 from cvxmetric.formulations.hierarchical.stationarity import promised_decrease
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.operators.principal_axes import principal_axes
-from cvxmetric.formulations.operators.psd import nearest_psd, numerical_rank, psd_factor
+from cvxmetric.formulations.operators.psd import numerical_rank, psd_factor
 from cvxmetric.formulations.operators.view_hinges import ViewHinges
+from cvxmetric.formulations.verified.ball import Ball, total
+from cvxmetric.formulations.verified.cone import nearest_psd
+from cvxmetric.formulations.verified.pairs import Pairs
+from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
 
 Factors = tuple[Array, list[Array]]  # (M, [P_1, ..., P_K])
 
@@ -26,7 +29,7 @@ MOST_ENTRIES = 300_000_000  # of the projections and the projected samples toget
 NEGLIGIBLE = 1e-12  # share of W's largest singular value
 
 
-class HierarchicalMetric(FrozenProblem):
+class HierarchicalMetric(VerifiedProblem):
     """A shared PSD matrix M and one projection P_k a view; view k has the metric P_k' M P_k.
 
         dist_p = (1/K) sum_k u_pk' P_k' M P_k u_pk                                   (eq. 1, 2)
@@ -49,6 +52,7 @@ class HierarchicalMetric(FrozenProblem):
     C: float
     alpha: float
     bound_effort: float
+    _global_bound: float
 
     def __init__(
         self,
@@ -97,12 +101,22 @@ class HierarchicalMetric(FrozenProblem):
         weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
         return ViewHinges(self.views, self.pairs, self.labels, thresholds, weights)
 
-    def objective(self, x: Any) -> float:
+    def _enclose(self, x: Any, accuracy: float) -> tuple[Ball, float]:
         M, Ps = self._checked(x)
-        P = np.hstack(Ps)
-        points = self.hinges.embed(psd_factor(M).T @ P)
-        size = float(np.trace(M) + self.gamma * np.vdot(P, P))
-        return size + self.hinges.total(self.hinges.excess(points))
+        # A balanced point of low rank has few rows that matter.
+        used = np.flatnonzero(M.any(axis=0) | M.any(axis=1)) if M.any() else np.arange(1)
+        sums = Pairs(self.views, self.pairs).mapped_forms(
+            [P[used].T for P in Ps], M[np.ix_(used, used)]
+        )
+        similar = self.labels > 0
+        excess = (
+            (sums / len(Ps) - np.where(similar, self.mu, self.beta)).signed(self.labels).clip(0.0)
+        )
+        hinges = (
+            self.alpha * excess[similar].sum() + (1 - Ball.of(self.alpha)) * excess[~similar].sum()
+        )
+        size = total(Ball(P.ravel()) @ P.ravel() for P in Ps)
+        return Ball(M).trace() + self.gamma * size + self.C * hinges, 0.0
 
     def distances(self, x: Any) -> Array:
         """dist_p of eq. 1 for every pair."""
@@ -133,6 +147,7 @@ class HierarchicalMetric(FrozenProblem):
         """Algorithm 1's start: M = I, and the leading principal axes of each view."""
         return np.eye(self.n_components), [axes.copy() for axes in self._principal_axes]
 
+    @quietly
     def project(self, x: Any) -> Factors:
         M, Ps = self._checked(x)
         return nearest_psd(M), Ps
@@ -145,9 +160,14 @@ class HierarchicalMetric(FrozenProblem):
 
     def prior_bound(self) -> float:
         """The global bound of `bound.py`. It can be tight only at rank 1."""
+        if "_global_bound" not in vars(self):
+            bound, finished = global_bound(self.hinges, self.gamma, self.bound_effort)
+            if not finished:  # its time ran out, and a later call may have more
+                return bound
+            self._set(_global_bound=bound)
         return self._global_bound
 
-    def dual_bound(self, dual: Any) -> tuple[None, float]:
+    def _prove(self, dual: Any, accuracy: float) -> tuple[None, float]:
         raise ValueError("HierarchicalMetric has no dual: its lower bound needs none")
 
     def stationarity(self, x: Any) -> float:
@@ -158,10 +178,6 @@ class HierarchicalMetric(FrozenProblem):
 
     def complexity(self, x: Any) -> tuple[str, int]:
         return "rank", numerical_rank(self._checked(x)[0])
-
-    @cached_property
-    def _global_bound(self) -> float:
-        return global_bound(self.hinges, self.gamma, self.bound_effort)
 
     @cached_property
     def _principal_axes(self) -> tuple[Array, ...]:

@@ -1,81 +1,67 @@
-"""Shrinking a hinge program's multipliers until every slack C_k + G_k(lam) is PSD."""
+"""Shrinking a hinge problem's multipliers until every slack C_k + G_k(lam) is proved PSD."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge.program import HingeProgram
-from cvxmetric.formulations.operators.psd import EPSILON, whitener
-
-NEGLIGIBLE = 1e-11  # a relative loss of the bound that is not worth another attempt
+from cvxmetric.formulations.verified.definite import largest_step
+from cvxmetric.formulations.verified.pairs import Precision
 
 
-def feasible_multipliers(program: HingeProgram, lam: Array) -> Array:
-    """The better of two repairs of 0 <= lam <= c, each with room for rounding.
+class Slack(NamedTuple):
+    """One block of cost + near - far. All three are PSD: balls, or exact matrices."""
 
-    One scales all of lam. The other scales only the part that pushes (b_p < 0), and loses far
-    less where the two parts nearly cancel and dwarf C.
+    cost: Any
+    near: Any  # the weighted scatter of the pairs that should be near
+    far: Any
+
+
+def feasible_multipliers(
+    lam: Array,
+    gains: Array,
+    far: NDArray[np.bool_] | None,
+    slacks: Callable[[Precision], Sequence[Slack]],
+    precisions: Iterable[Precision],
+    accuracy: float,
+) -> Array:
+    """The better of two repairs of 0 <= lam <= c, whose dual value is gains' lam.
+
+    One scales all of lam. If each hinge has one pair, and `far` marks those that should be far,
+    the other scales only these. It loses far less where the two sums nearly cancel and dwarf C.
     """
-    pushing = np.where(program.offsets < 0, lam, 0.0)
-    pulling = lam - pushing
-    costs, pulls, pushes = [], [], []
-    sums = zip(_sums(program, pulling), _sums(program, pushing), strict=True)
-    for T, C, (pull, push) in zip(program.cost_whiteners, program.costs, sums, strict=True):
-        costs.append(T.T @ C @ T)
-        pulls.append(T.T @ pull @ T)
-        pushes.append(T.T @ push @ T)
-
-    noises = [_noise(pull) + _noise(push) for pull, push in zip(pulls, pushes, strict=True)]
-    lowest = (np.linalg.eigvalsh(pull + push)[0] for pull, push in zip(pulls, pushes, strict=True))
-    overshoot = max(noise - low for noise, low in zip(noises, lowest, strict=True))
-    repairs = [lam / max(overshoot, 1.0)]
-    if overshoot > 1 + NEGLIGIBLE and pulling.any():
-        repairs.append(pulling + _push_fraction(costs, pulls, pushes) * pushing)
-    if overshoot > 1 + NEGLIGIBLE and max(noises) > NEGLIGIBLE:
-        # Rounding hides the answer. A congruence keeps it, and evens out the scales.
-        sizes = zip(program.costs, program.operator.magnitude(lam), strict=True)
-        even = program.congruent([whitener(C + size) for C, size in sizes])
-        fraction = _push_fraction(even.costs, _sums(even, pulling), _sums(even, pushing))
-        repairs.append(pulling + fraction * pushing)
-    return min(repairs, key=lambda repaired: float(program.offsets @ repaired))
+    whole = float(gains @ lam)
+    if not whole > 0:
+        return np.zeros_like(lam)
+    of_far = whole if far is None else float(gains[far] @ lam[far])
+    best = (0.0, 0.0, 0.0)  # the value, and the factors of the near and the far multipliers
+    for precision in precisions:
+        blocks = slacks(precision)
+        step, hoped = _common_step((cost, near - apart) for cost, near, apart in blocks)
+        best, hoped = max(best, (step * whole, step, step)), hoped * whole
+        if step < 1 - accuracy and far is not None and lam[~far].any():
+            step, unproved = _common_step((cost + near, -apart) for cost, near, apart in blocks)
+            best = max(best, (whole - (1 - step) * of_far, 1.0, step))
+            hoped = max(hoped, whole - (1 - unproved) * of_far)
+        if hoped - best[0] <= accuracy * hoped:
+            break
+    _, of_near_pairs, of_far_pairs = best
+    if far is None:
+        return of_far_pairs * lam
+    # Rounding each product outwards can only raise the slack.
+    return np.where(far, _times(lam, of_far_pairs, 0.0), _times(lam, of_near_pairs, np.inf))
 
 
-def _sums(program: HingeProgram, lam: Array) -> list[Array]:
-    return program.operator.adjoint(lam) if lam.any() else [0 * C for C in program.costs]
+def _common_step(pencils: Iterable[tuple[Any, Any]]) -> tuple[float, float]:
+    proved, hoped = zip(*(largest_step(*pencil) for pencil in pencils), strict=True)
+    return min(proved), min(hoped)
 
 
-def _noise(matrix: Array) -> float:
-    return 8 * len(matrix) * EPSILON * float(np.linalg.norm(matrix))
-
-
-def _push_fraction(
-    costs: Sequence[Array], pulls: Sequence[Array], pushes: Sequence[Array]
-) -> float:
-    """A t <= 1, close to the largest, with every C + pull + t push verified PSD; else 0.
-
-    With t = 0 no multiplier raises the bound, so that repair is never the better one.
-    """
-    bases = [C + pull for C, pull in zip(costs, pulls, strict=True)]
-    blocks = list(zip(bases, pushes, strict=True))
-    if all(_clearly_psd(base, push) for base, push in blocks):
-        return 1.0
-    largest = 1.0
-    for base, push in blocks:
-        identity = np.eye(len(base))
-        try:
-            ratios = linalg.eigvalsh(
-                2 * _noise(push) * identity - push, base - 2 * _noise(base) * identity
-            )
-        except linalg.LinAlgError:
-            return 0.0
-        largest = max(largest, ratios[-1])
-    return 1 / largest if all(_clearly_psd(base, push / largest) for base, push in blocks) else 0.0
-
-
-def _clearly_psd(base: Array, push: Array) -> bool:
-    margin = (_noise(base) + _noise(push)) * np.eye(len(base))
-    return not linalg.lapack.dpotrf(base + push - margin)[1]
+def _times(lam: Array, factor: float, towards: float) -> Array:
+    if factor in (0, 1):
+        return factor * lam
+    return np.minimum(np.nextafter(factor * lam, towards), lam)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,14 +15,24 @@ from scipy import sparse
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hinge.conflicts import conflict_proof
+from cvxmetric.formulations.hinge.dual import feasible_multipliers
+from cvxmetric.formulations.hinge.evaluation import Excess, slack
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.formulations.problem import Rescaled, refuse_large_reference
+from cvxmetric.formulations.verified import rational
+from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.verified.pairs import Pairs
+from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+
+SAMPLED_PAIRS = 200  # enough for an order of magnitude
+DELICATE = 1e3  # where distances cancel terms this much larger, d^2 roundings of M begin to show
 
 
 class MetricStep(HingeProblem):
@@ -82,6 +93,10 @@ class MetricStep(HingeProblem):
         return self.views[0].shape[1]
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        return (self.d,)
+
+    @property
     def violation_unit(self) -> float:
         return self.beta or self.mu or 1.0
 
@@ -91,17 +106,21 @@ class MetricStep(HingeProblem):
         pushes = self.beta and self.C and (self.alpha < 1 or math.isinf(self.C))
         if pushes and (self.labels < 0).any():
             return 0.0
-        return self.violation_unit / (float(self._differences.traces().mean()) or 1.0)
+        return self.violation_unit / (float(self._mean_squares.sum()) or 1.0)
 
     @property
     def point_floor(self) -> float:
         return self.gap_floor
 
     @cached_property
-    def _differences(self) -> Differences:
-        samples = np.stack(self.views, axis=1)
-        samples -= samples.mean(axis=0)
-        return Differences(samples, self.pairs)
+    def _verified(self) -> Pairs:
+        return Pairs(self.views, self.pairs)
+
+    @cached_property
+    def _mean_squares(self) -> Array:
+        """Of each column's differences, on an even sample of the pairs."""
+        i, j = self.pairs[:: len(self.pairs) // SAMPLED_PAIRS + 1].T
+        return np.mean([np.mean((view[i] - view[j]) ** 2, axis=0) for view in self.views], axis=0)
 
     @cached_property
     def program(self) -> HingeProgram:
@@ -113,19 +132,65 @@ class MetricStep(HingeProblem):
             weights = np.full(count, math.inf)
         else:
             weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
-        operator = PairHinges((self._differences,), mixing)
+        differences = Differences.centred(np.stack(self.views, axis=1), self.pairs)
+        operator = PairHinges((differences,), mixing)
         offsets = np.where(similar, self.mu, -self.beta)
         return HingeProgram((np.eye(self.d),), operator, offsets, weights)
 
+    @quietly
     def distances(self, x: ArrayLike) -> Array:
         """dist_p of eq. 1 for every pair."""
-        return self.labels * self.program.operator.apply(self.blocks(x))
+        return self._verified.forms(self.blocks(x)[0]).mid / len(self.views)
 
+    def _is_delicate(self, M: Array) -> bool:
+        cancelling = np.diagonal(M) @ self._mean_squares > DELICATE * self.violation_unit
+        return bool(cancelling or (math.isinf(self.C) and self.mu in (0, self.beta)))
+
+    def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
+        (M,) = self.blocks(x)
+        excess = Excess.of(self._verified, self.labels, (self.mu, self.beta), M)
+        if math.isinf(self.C):
+            return Ball(M).trace(), excess.violation(accuracy, self.violation_unit)
+        return excess.objective(self.C, self.alpha, accuracy), 0.0
+
+    @property
+    def _caps(self) -> Array:
+        """c_p, rounded down."""
+        if math.isinf(self.C):
+            return np.full(len(self.labels), math.inf)
+        shares = Fraction(self.alpha), 1 - Fraction(self.alpha)
+        return np.where(
+            self.labels > 0, *(rational.rounded_down(Fraction(self.C) * s) for s in shares)
+        )
+
+    def dual_from(self, x: ArrayLike) -> Array:
+        if math.isinf(self.C):
+            return np.zeros(len(self.labels))
+        thresholds = np.where(self.labels > 0, self.mu, self.beta)
+        return self._caps * (self.labels * (self.distances(x) - thresholds) > 0)
+
+    def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
+        """Clip to [0, c], then shrink until I + sum y_p lam_p A_p is PSD."""
+        far = self.labels < 0
+        guess = np.clip(checks.as_floats(dual, "dual", far.shape, copy=False), 0, self._caps)
+        lam = feasible_multipliers(
+            guess,
+            np.where(far, self.beta, -self.mu),
+            far,
+            lambda precision: [slack(self._verified, self.labels, guess, precision)],
+            self._verified.precisions(int(np.count_nonzero(guess))),
+            accuracy,
+        )
+        apart, together = (Ball(lam[kind & (lam > 0)]).sum() for kind in (far, ~far))
+        bound = float((self.beta * apart - self.mu * together).lower)
+        return (lam, bound) if bound > 0 else (np.zeros_like(lam), 0.0)
+
+    @quietly
     def infeasibility_proof(self, dual: Array) -> Array | None:
         if math.isfinite(self.C):
             return None
         lam = checks.as_floats(dual, "dual", shape=self.labels.shape)
-        return conflict_proof(self._differences, self.labels > 0, self.mu, self.beta, lam)
+        return conflict_proof(self._verified, self.labels, self.mu, self.beta, lam)
 
     def to_cvxpy(self) -> cp.Problem:
         """Eq. 4, or eq. 3, in the variables "M" and "slack". Constraint 0 holds the pairs."""

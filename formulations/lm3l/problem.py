@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations.checks import Array, as_floats, as_number
-from cvxmetric.formulations.frozen import FrozenProblem
 from cvxmetric.formulations.lm3l.step import LM3LStep
 from cvxmetric.formulations.problem import Dual, Finding, Point
+from cvxmetric.formulations.verified.ball import Ball, gamma
+from cvxmetric.formulations.verified.problem import VerifiedProblem
 
+STEERING = 1e-9  # the accuracy of the stationarity measure
 LARGEST_EXPONENT = 50  # keeps K^q finite
 
 
@@ -22,7 +24,7 @@ class LM3LPoint(NamedTuple):
     multipliers: Array  # of the convex step: they prove how good Q is for these weights
 
 
-class LM3LProblem(FrozenProblem):
+class LM3LProblem(VerifiedProblem):
     """`LM3LStep` with the prices a_k = (K w_k)^q / K, over Q and over w on the simplex.
 
     That is convex in Q and in w, but not in both. A point is stationary when neither alone can
@@ -70,16 +72,17 @@ class LM3LProblem(FrozenProblem):
         shares = (least / losses) ** (1 / (self.q - 1)) if least else 1.0 * (losses == 0)
         return shares / shares.sum()
 
-    def objective(self, x: Point) -> float:
+    def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
         Q, weights, _ = self._parts(x)
-        return self.step(weights).objective(Q)
+        value, _, rounding = self.step(weights).evaluate(Q, accuracy)
+        return Ball(value, rounding + gamma(2 * self.q + 20) * abs(value)), 0.0  # of the prices
 
     def gaps(self, x: Point) -> tuple[float, float]:
         """The shares of the objective that a new Q, and new weights, can gain at most."""
         Q, weights, multipliers = self._parts(x)
         step = self.step(weights)
-        value, bound = step.objective(Q), step.dual_bound(multipliers)[1]
-        reweighted = self.step(self.best_weights(Q)).objective(Q)
+        value, bound = step.evaluate(Q, STEERING)[0], step.proved_bound(multipliers, STEERING)[1]
+        reweighted = self.step(self.best_weights(Q)).evaluate(Q, STEERING)[0]
         return max(value - bound, 0) / (value or 1.0), max(value - reweighted, 0) / (value or 1.0)
 
     def stationarity(self, x: Point) -> float:
@@ -110,7 +113,7 @@ class LM3LProblem(FrozenProblem):
     def prior_bound(self) -> float:
         return 0.0
 
-    def dual_bound(self, dual: Dual) -> tuple[None, float]:
+    def _prove(self, dual: Dual, accuracy: float) -> tuple[None, float]:
         return None, 0.0
 
     def complexity(self, x: Point) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from cvxmetric.formulations.checks import as_floats, as_number
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.problem import Point, refuse_large_reference
 from cvxmetric.formulations.terms.pair_losses import LogisticLoss, MarginLoss, RatioLoss
+from cvxmetric.formulations.verified import rational
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -91,7 +93,8 @@ class PMMLProblem(LogDetProblem):
 
     @cached_property
     def loss(self) -> MarginLoss:
-        return MarginLoss(self.labels, self.mu, self.tau, self.gamma / len(self.pairs))
+        weight = rational.rounded_down(Fraction(self.gamma) / len(self.pairs))
+        return MarginLoss(self.labels, self.mu, self.tau, weight)
 
     def to_cvxpy(self) -> cp.Problem:
         """The variables include "M0", "M1", ... and "d". Constraint 0 defines d."""

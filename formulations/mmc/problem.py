@@ -11,15 +11,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations.checks import Array, as_floats, as_number
+from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.operators.differences import Differences
-from cvxmetric.formulations.operators.psd import balanced_eigh, nearest_psd, whitener
+from cvxmetric.formulations.operators.psd import balanced_eigh, whitener
 from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
+from cvxmetric.formulations.verified.ball import UNIT, Ball
+from cvxmetric.formulations.verified.cone import nearest_psd
+from cvxmetric.formulations.verified.definite import (
+    largest_step,
+)
+from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 SINGULAR = 1e-10  # an eigenvalue of S, with its diagonal scaled to 1, that counts as zero
+BUDGET_ACCURACY = 1e-9  # what a point may lose by being scaled into the budget
 LEAST_RIDGE = 1e-6  # of a singular S, which would leave the problem unbounded
 
 
@@ -65,19 +74,48 @@ class MMCProblem(LabelledPairs):
         return whitener(self.cost, floor=0.0)
 
     @cached_property
-    def _dissimilar(self) -> Differences:
-        return self.differences[0].take(np.flatnonzero(self.labels < 0))
-
-    @cached_property
     def whitened(self) -> Differences:
         """The dissimilar pairs in the basis where S = I."""
-        return self._dissimilar.congruent(self.whitening)
+        return self.differences[0].take(np.flatnonzero(self.labels < 0)).congruent(self.whitening)
 
-    def _lengths(self, x: ArrayLike) -> Array:
-        return np.sqrt(np.maximum(self._dissimilar.inner(self.blocks(x)[0]), 0))
+    @cached_property
+    def _apart(self) -> Pairs:
+        return self._verified[0].take(np.flatnonzero(self.labels < 0))
 
-    def objective(self, x: ArrayLike) -> float:
-        return -float(self._lengths(x).sum())
+    @cached_property
+    def _together(self) -> Pairs:
+        return self._verified[0].take(np.flatnonzero(self.labels > 0))
+
+    @cached_property
+    def _trace_price(self) -> Ball:
+        """The multiple of I in S."""
+        (X,), (i, j) = self._together.views, self._together.pairs.T
+        if all(np.array_equal(X[i[r]], X[j[r]]) for r in chunks(len(i), X.shape[1])):
+            return Ball.of(self.ridge)
+        return self._scatter_enclosure.trace() / X.shape[1] * self.ridge
+
+    @cached_property
+    def _scatter_enclosure(self) -> Ball:
+        return self._together.scatter(np.ones(len(self._together.pairs)), Precision.PLAIN)
+
+    def _spent(self, M: Array) -> Ball:
+        """<S, M>."""
+
+        def spent(precision: Precision) -> Ball:
+            if precision is Precision.PLAIN:
+                return (self._scatter_enclosure * M).sum() + self._trace_price * Ball(M).trace()
+            return self._together.forms(M, precision).sum() + self._trace_price * Ball(M).trace()
+
+        return self._tightest(spent, BUDGET_ACCURACY)
+
+    def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
+        (M,) = self.blocks(x)
+
+        def objective(precision: Precision) -> Ball:
+            return -self._apart.forms(M, precision).sqrt().sum()
+
+        value = self._tightest(objective, accuracy, (Precision.PLAIN, Precision.EXACT))
+        return value, max(float((self._spent(M) - 1).upper), 0.0)
 
     def normalised(self, x: ArrayLike) -> Array:
         """The multiple of M with <S, M> = 1, for answers that were found with another budget."""
@@ -87,20 +125,34 @@ class MMCProblem(LabelledPairs):
     def initial_point(self) -> Array:
         return self.normalised(self.whitening @ self.whitening.T)
 
+    @quietly
     def project(self, x: ArrayLike) -> Array:
-        """The nearest PSD matrix, scaled down if it is over the budget."""
-        M = nearest_psd(self.blocks(x)[0])
-        return M / max(1.0, float(np.vdot(self.cost, M)))
+        """The nearest PSD matrix, scaled down until it is proved to be within the budget."""
+        M, spare = nearest_psd(self.blocks(x)[0]), 4 * UNIT
+        while not (spent := self._spent(M)).upper <= 1 and spare < 1:
+            # Scaling rounds every entry, which moves <S, M> again.
+            M, spare = nearest_psd(M * ((1 - spare) / (spent.upper + spent.rad))), 30 * spare
+        return M
 
+    @quietly
     def dual_from(self, x: ArrayLike) -> Array:
-        lengths = self._lengths(x)
+        lengths = np.sqrt(np.maximum(self._apart.forms(self.blocks(x)[0]).mid, 0))
         return 1 / np.maximum(lengths, 1e-9 * lengths.max() or 1.0)
 
-    def dual_bound(self, dual: Array) -> tuple[Array, float]:
-        w = as_floats(dual, "dual", shape=(len(self.whitened),))
+    def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
+        w = as_floats(dual, "dual", shape=(len(self._apart.pairs),))
         w = np.maximum(w, 1e-14 * np.abs(w).max() or 1.0)
-        largest = np.linalg.eigvalsh(self.whitened.weighted_sum(w))[-1]
-        return w, -math.sqrt(largest * np.sum(1 / w))
+        ones, price = np.ones(len(self._together.pairs)), max(float(self._trace_price.lower), 0.0)
+        best = 0.0  # the inverse of the largest eigenvalue
+        for precision in self._precisions:
+            if precision is Precision.PLAIN:
+                S = self._scatter_enclosure + price * np.eye(self.sides[0])
+            else:
+                S = self._together.scatter(ones, precision, price)
+            step, hoped = largest_step(S, -self._apart.scatter(w, precision), most=math.inf)
+            if (best := max(best, step)) >= (1 - accuracy) * hoped > 0:
+                break
+        return w, float(-((1 / Ball(w)).sum() / best).sqrt().upper)
 
     def explain(self, x: ArrayLike, dual: Array) -> list[Finding]:
         objective, spent = self.objective(x), float(np.vdot(self.cost, self.blocks(x)[0]))

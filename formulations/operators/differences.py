@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from cvxmetric.formulations import deadline
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.psd import symmetrised
 
-CHUNK_ENTRIES = 1 << 17  # a chunk of differences stays in cache
+TYPICAL_PAIRS = 255  # a sample that is enough to find the centre and each column's unit
+CANCELLATION = 1e4  # a pair this much shorter than its ends' distance from the centre loses digits
 
 
 def incidence_matrix(pairs: Indices, n_samples: int) -> sparse.csr_array:
@@ -19,12 +21,6 @@ def incidence_matrix(pairs: Indices, n_samples: int) -> sparse.csr_array:
     signs = np.tile([1.0, -1.0], len(pairs))
     starts = np.arange(0, 2 * len(pairs) + 1, 2)
     return sparse.csr_array((signs, pairs.ravel(), starts), shape=(len(pairs), n_samples))
-
-
-def chunks(count: int, width: int, least: int = 64) -> Iterator[slice]:
-    """Slices that cover `count` rows of `width` numbers, a cache-sized piece at a time."""
-    size = max(least, CHUNK_ENTRIES // max(width, 1))
-    return (slice(start, start + size) for start in range(0, count, size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +32,36 @@ class Differences:
 
     samples: Array
     pairs: Indices | None = None
+
+    @classmethod
+    def centred(cls, samples: Array, pairs: Indices) -> Differences:
+        """The operator of these samples, which it overwrites, safe to map before subtracting.
+
+        Centring is enough unless some rows lie far out. A short pair of far rows then gets its
+        difference as a row of its own.
+        """
+        n, typical = len(samples), pairs[:: len(pairs) // TYPICAL_PAIRS + 1]
+        samples[np.bincount(pairs.ravel(), minlength=n) == 0] = samples[pairs[0, 0]]
+        spans = np.abs(cls(samples, typical).vectors(slice(None))).reshape(len(typical), -1)
+        units = _middle(spans)
+        units = np.where(units > 0, units, spans.max(axis=0))
+        scale = 1 / np.where(units > 0, units, units.max() or 1.0)
+        centre = _middle(samples[typical[:, 0]])
+        flat, offset = samples.reshape(n, -1), centre.ravel()
+        reach = np.concatenate([np.abs(flat[r] - offset) @ scale for r in chunks(n, len(scale))])
+        shortest = (spans @ scale).min(where=spans.any(axis=1), initial=np.inf)
+        far = np.empty(0, dtype=np.intp)
+        if 2 * reach.max() > CANCELLATION * min(shortest, len(scale)):
+            vectors = (cls(flat[:, None], pairs).vectors(r) for r in chunks(len(pairs), len(scale)))
+            lengths = np.concatenate([np.abs(u[:, 0]) @ scale for u in vectors])
+            far = np.flatnonzero(reach[pairs].sum(axis=1) > CANCELLATION * lengths)
+        own = cls(samples, pairs).vectors(far)
+        samples -= centre
+        if not len(far):
+            return cls(samples, pairs)
+        pairs = pairs.copy()
+        pairs[far] = np.column_stack([n + 1 + np.arange(len(far)), np.full(len(far), n)])
+        return cls(np.concatenate([samples, np.zeros_like(own[:1]), own]), pairs)
 
     def __len__(self) -> int:
         return len(self.samples if self.pairs is None else self.pairs)
@@ -91,7 +117,7 @@ class Differences:
 
     def weighted_sum(self, weights: Array) -> Array:
         """sum_p w_p B_p, from the differences themselves, so that close pairs lose no digits."""
-        if self.pairs is None and self.samples.size <= CHUNK_ENTRIES:
+        if self.pairs is None and self.samples.size <= deadline.CHUNK_ENTRIES:
             weighted = (self.samples * weights[:, None, None]).reshape(-1, self.side)
             return symmetrised(weighted.T @ self.samples.reshape(-1, self.side))
         total = np.zeros((self.side, self.side))
@@ -119,3 +145,8 @@ class Differences:
                 stretched *= weights[used[part], None]
                 sums += edges.T @ stretched
         return self.samples.reshape(n * views, self.side).T @ sums.reshape(n * views, width)
+
+
+def _middle(rows: Array) -> Array:
+    """A median of each column."""
+    return np.partition(rows, len(rows) // 2, axis=0)[len(rows) // 2]

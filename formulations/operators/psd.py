@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import checkpoint
 
 EPSILON = float(np.finfo(np.float64).eps)
+EIGH_FLOPS = 6  # times the side cubed
 
 
 def symmetrised(matrix: Array) -> Array:
@@ -18,6 +20,7 @@ def balanced_eigh(matrix: Array) -> tuple[Array, Array, Array]:
 
     A plain eigendecomposition loses the small columns of data whose columns differ in scale.
     """
+    checkpoint(EIGH_FLOPS * len(matrix) ** 3)
     scale = np.sqrt(np.abs(np.diagonal(matrix)))
     scale[scale == 0] = scale.max() or 1.0
     values, vectors = np.linalg.eigh(symmetrised(matrix) / np.outer(scale, scale))
@@ -30,21 +33,15 @@ def signed_factors(matrix: Array) -> tuple[Array, Array]:
     largest = np.abs(values).max()
     noise = 4 * len(values) * EPSILON * largest
     roots = scale[:, None] * vectors * np.sqrt(np.abs(values))
-    return roots[:, values > 4 * EPSILON * largest], roots[:, values < -noise]
+    raised = 2 * len(values) * (len(values) + 4) * EPSILON  # by the proof that it is PSD
+    return roots[:, values > max(4 * EPSILON * largest, raised)], roots[:, values < -noise]
 
 
 def psd_factor(matrix: Array) -> Array:
     """F such that F F' is the nearest PSD matrix, with no zero columns."""
+    checkpoint(EIGH_FLOPS * len(matrix) ** 3)
     values, vectors = np.linalg.eigh(symmetrised(matrix))
     return vectors[:, values > 0] * np.sqrt(values[values > 0])
-
-
-def nearest_psd(matrix: Array) -> Array:
-    """The projection on the PSD cone, in the Frobenius norm."""
-    if signed_factors(matrix)[1].size == 0:
-        return symmetrised(matrix)
-    factor = psd_factor(matrix)
-    return factor @ factor.T
 
 
 def whitener(matrix: Array, floor: float = 1e-13) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import optimize, special
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.verified.ball import Ball, negative_entropy
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +57,25 @@ class PairLoss(ABC):
     def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
         """The first two derivatives in a of the conjugate, less its barrier's term."""
 
+    @abstractmethod
+    def enclosure(self, distances: Ball) -> Ball:
+        """sum_p f_p(d_p), with its rounding."""
+
+    @abstractmethod
+    def conjugate_enclosure(self, a: Array) -> Ball:
+        """sum_p f*_p(y_p a_p) for an admissible a, with its rounding."""
+
     def gaps(self, distances: Array, lam: Array) -> Array:
         """f_p(d_p) + f*_p(lam_p) - lam_p d_p, which is zero where lam_p is a slope at d_p."""
         return self.values(distances) + self.conjugates(self.labels * lam) - lam * distances
 
     def admissible(self, a: Array) -> Array:
-        """A nearby point of the conjugate's domain. So is any fraction of it."""
+        """A nearby point of the conjugate's domain."""
         barrier = self.barrier
-        most = barrier.cap * (1 - 1e-15 if barrier.weight else 1)
+        most = barrier.cap * (1 - 1e-14 if barrier.weight else 1)
         a = np.clip(a, 0, np.where(barrier.side > 0, most, np.inf))
         if self.balanced:
-            similar = self.labels > 0
-            sums = a[similar].sum(), a[~similar].sum()
-            a *= min(sums) / np.where(similar, sums[0] or 1.0, sums[1] or 1.0)
+            a = _balanced(a, self.labels > 0)
         return a
 
 
@@ -97,6 +104,16 @@ class RatioLoss(PairLoss):
     def conjugates(self, a: Array) -> Array:
         return -self.gamma * np.log1p(-self.labels * a / self.barrier.cap)
 
+    def enclosure(self, distances: Ball) -> Ball:
+        similar = self.labels > 0
+        ratios = (distances / self.targets).clip(1.0 * similar, np.where(similar, np.inf, 1.0))
+        return self.gamma * (ratios - 1 - ratios.log()).sum()
+
+    def conjugate_enclosure(self, a: Array) -> Ball:
+        used = np.flatnonzero(a)
+        shares = Ball((self.labels * a)[used]) * self.targets[used] / self.gamma
+        return -self.gamma * (-shares).monotone(np.log1p).sum()
+
     def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
         return np.zeros_like(a), np.zeros_like(a)
 
@@ -107,7 +124,7 @@ class MarginLoss(PairLoss):
 
     threshold: float
     margin: float
-    weight: float
+    weight: float  # rounded down
 
     smooth = False
 
@@ -126,6 +143,13 @@ class MarginLoss(PairLoss):
 
     def conjugates(self, a: Array) -> Array:
         return a * (self.labels * self.threshold - self.margin)
+
+    def enclosure(self, distances: Ball) -> Ball:
+        hinges = ((distances - self.threshold).signed(self.labels) + self.margin).clip(0.0)
+        return Ball(self.weight, np.spacing(self.weight)) * hinges.sum()
+
+    def conjugate_enclosure(self, a: Array) -> Ball:
+        return (a * (Ball(self.labels * self.threshold) - self.margin)).sum()
 
     def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
         return self.labels * self.threshold - self.margin, np.zeros_like(a)
@@ -166,5 +190,37 @@ class LogisticLoss(PairLoss):
     def conjugates(self, a: Array) -> Array:
         return special.xlogy(a, a) + special.xlog1py(1 - a, -a)
 
+    def enclosure(self, distances: Ball) -> Ball:
+        """The loss is convex in b, so its least value lies above its tangent at the b found."""
+        if not np.isfinite(distances.upper).all():
+            return Ball(np.inf, np.inf)
+        bias = self.bias(distances.mid)
+
+        def slope(b: float) -> Ball:
+            shares = (distances - b).signed(self.labels).monotone(special.expit, 1e-14)
+            return -shares.signed(self.labels).sum()
+
+        value = (distances - bias).signed(self.labels).softplus().sum()
+        here = slope(bias)
+        for reach in (1 + abs(bias)) * 1e3 ** np.arange(-3.0, 6):
+            if slope(bias - reach).upper <= 0 <= slope(bias + reach).lower:
+                return value + Ball(0.0, 2 * reach * (abs(here.mid) + here.rad))
+        return Ball(value.mid, value.upper)  # the loss is not negative
+
+    def conjugate_enclosure(self, a: Array) -> Ball:
+        return negative_entropy(a).sum()
+
     def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
         return special.logit(a), 1 / (a * (1 - a))
+
+
+def _balanced(a: Array, similar: Array) -> Array:
+    """Smaller multipliers whose two kinds have exactly the same sum."""
+    sums = a[similar].sum(), a[~similar].sum()
+    a = a * (min(sums) / np.where(similar, sums[0] or 1.0, sums[1] or 1.0))
+    grid = 4 * np.spacing(max(min(sums), 1e-280))  # on it, every partial sum is a float
+    on_grid = np.floor(a / grid) * grid
+    surplus = on_grid[similar].sum() - on_grid[~similar].sum()
+    heaviest = np.argmax(on_grid * (similar == (surplus > 0)))
+    on_grid[heaviest] -= abs(surplus)
+    return on_grid if on_grid[heaviest] >= 0 else np.zeros_like(a)

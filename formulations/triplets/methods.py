@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -57,13 +58,9 @@ class HMMLProblem(TripletProblem):
     def _settings(self) -> str:
         return f"mu={self.mu:g}, ridge={self.ridge:g}"
 
-    def _costs_and_weight(self) -> tuple[list[Array], float]:
-        i, j = self.neighbours.T
-        costs = [
-            (1 - self.mu) * (Z.T @ Z) + self.trace_price * np.eye(Z.shape[1])
-            for Z in (view[i] - view[j] for view in self.views)
-        ]
-        return costs, self.mu
+    @property
+    def _prices(self) -> tuple[Fraction, Fraction, float]:
+        return Fraction(self.mu), 1 - Fraction(self.mu), self.trace_price
 
     def to_cvxpy(self) -> cp.Problem:
         """The SDP in the variables "M0", "M1", ... and "slack". Constraint 0 holds the triplets."""
@@ -126,8 +123,9 @@ class MKEProblem(TripletProblem):
     def _settings(self) -> str:
         return f"beta={self.beta:g}"
 
-    def _costs_and_weight(self) -> tuple[list[Array], float]:
-        return [np.eye(view.shape[1]) for view in self.views], self.beta / self.n_triplets
+    @property
+    def _prices(self) -> tuple[Fraction, Fraction, float]:
+        return Fraction(self.beta) / self.n_triplets, Fraction(0), 1.0
 
     def to_cvxpy(self) -> cp.Problem:
         """The SDP in the variables "M0", "M1", ... and "slack". Constraint 0 holds the triplets."""

@@ -5,19 +5,26 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
+from cvxmetric.formulations.hinge.dual import Slack, feasible_multipliers
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.hinges import HingeOperator
 from cvxmetric.formulations.operators.triplets import ClassTriplets, listed_triplets
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
+from cvxmetric.formulations.triplets import evaluation
+from cvxmetric.formulations.verified import rational
+from cvxmetric.formulations.verified.ball import Ball, total
+from cvxmetric.formulations.verified.pairs import Pairs, Precision
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -71,9 +78,14 @@ class TripletProblem(HingeProblem):
     @abstractmethod
     def _settings(self) -> str: ...
 
+    @property
     @abstractmethod
-    def _costs_and_weight(self) -> tuple[list[Array], float]:
-        """C_k and c."""
+    def _prices(self) -> tuple[Fraction, Fraction, float]:
+        """Those of a hinge, of a neighbour pair's distance, and of the trace."""
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return tuple(view.shape[1] for view in self.views)
 
     def triplets(self, rows: ArrayLike | None = None) -> Indices:
         """(i, j, l) for these entries of a dual point, or for all."""
@@ -91,20 +103,80 @@ class TripletProblem(HingeProblem):
 
     @cached_property
     def program(self) -> HingeProgram:
-        centred = tuple(view - view.mean(axis=0) for view in self.views)
+        centred = tuple(view - np.median(view, axis=0) for view in self.views)
         operator: HingeOperator = (
             ClassTriplets(centred, self.impostors, self.neighbours)
             if self.impostors.ndim == 1
             else listed_triplets(centred, self.triplets())
         )
-        costs, weight = self._costs_and_weight()
-        offsets, weights = (np.broadcast_to(value, self.n_triplets) for value in (-1.0, weight))
-        return HingeProgram(tuple(costs), operator, offsets, weights)
+        (weight, pull, trace_price), (i, j) = self._prices, self.neighbours.T
+        costs = tuple(
+            float(pull) * (Z.T @ Z) + trace_price * np.eye(Z.shape[1])
+            for Z in (view[i] - view[j] for view in self.views)
+        )
+        offsets, weights = (np.broadcast_to(v, self.n_triplets) for v in (-1.0, float(weight)))
+        return HingeProgram(costs, operator, offsets, weights)
+
+    @property
+    def gap_floor(self) -> float:
+        """The optimum is zero only if the hinges cost nothing."""
+        return 0.0 if self._prices[0] else 1.0
+
+    def initial_dual(self) -> Array | None:
+        return None if self.n_triplets > CHEAP_GUESS else super().initial_dual()
 
     def dual_from(self, x: Point) -> Array:
         if self.n_triplets > CHEAP_GUESS:
             return np.zeros(self.n_triplets)
-        return super().dual_from(x)
+        return self.program.weights * (self.program.excess(self.blocks(x)) > 0)
+
+    def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
+        views, metrics = self.views, self.blocks(x)
+        prices, trace_price = rational.enclosed(self._prices[:2]), self._prices[2]
+        if not any(M.any() for M in metrics):
+            return prices[0] * self.n_triplets, 0.0
+
+        def objective(precision: Precision) -> Ball:
+            if self.impostors.ndim == 1:
+                data = self.neighbours, self.impostors
+                hinges = evaluation.class_hinges(views, metrics, *data, precision)
+            else:
+                hinges = evaluation.listed_hinges(views, metrics, self.triplets(), precision)
+            near = evaluation.distances(views, metrics, self.neighbours, precision).sum()
+            traces = total(Ball(M).trace() for M in metrics)
+            return prices[0] * hinges + prices[1] * near + trace_price * traces
+
+        small = self.n_triplets <= CHEAP_GUESS
+        return self._tightest(objective, accuracy, list(Precision)[: 3 if small else 2]), 0.0
+
+    def _prove(self, dual: Any, accuracy: float) -> tuple[Any, float]:
+        """A solver may give its few multipliers as a sparse vector, and gets one back."""
+        weight, pull, trace_price = self._prices
+        if is_sparse := sparse.issparse(dual) and dual.shape == (self.n_triplets,):
+            dual.sum_duplicates()
+            rows, guess = dual.coords[0], dual.data
+        else:
+            guess = checks.as_floats(dual, "dual", (self.n_triplets,), copy=False)
+            rows = np.flatnonzero(guess > 0)
+            guess = guess[rows]
+        guess = np.clip(guess, 0, rational.rounded_down(weight))
+        sums = evaluation.pair_weights(self.triplets(rows), guess, len(self.views[0]))
+        pulls = np.full(len(self.neighbours), rational.rounded_down(pull))
+
+        def slacks(precision: Precision) -> list[Slack]:
+            return [
+                Slack(
+                    Pairs([view], self.neighbours).scatter(pulls, precision, trace_price),
+                    *(Pairs([view], pairs).scatter(weights, precision) for pairs, weights in sums),
+                )
+                for view in self.views
+            ]
+
+        widest = Pairs([self.views[int(np.argmax(self.sides))]], self.neighbours)
+        precisions = widest.precisions(len(self.views) * (len(sums[1][0]) + 2 * len(pulls)))
+        lam = feasible_multipliers(guess, np.ones(len(rows)), None, slacks, precisions, accuracy)
+        repaired = sparse.coo_array((lam, (rows,)), shape=(self.n_triplets,))
+        return repaired if is_sparse else repaired.toarray(), max(float(Ball(lam).sum().lower), 0.0)
 
     def _literal_triplets(self) -> Indices:
         """All (i, j, l) by their definition, for the CVXPY declarations."""

@@ -11,10 +11,11 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_count, as_number
+from cvxmetric.formulations.deadline import TimeIsUpError
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.solvers.group_lasso.survivors import Survivors
-from cvxmetric.solvers.group_lasso.watch import TimeIsUpError, Watch
+from cvxmetric.solvers.group_lasso.watch import Watch
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 STEP_GROWTH = 1.1  # the loss is far flatter on a sparse support than on all rows
@@ -38,6 +39,7 @@ class APG(Solver):
     patience: int | None = None
 
     solves = GroupLasso
+    first_order = True
 
     def __post_init__(self) -> None:
         if self.step is not None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.operators.differences import chunks
+from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.kernels import FeatureKernel, Kernel
 from cvxmetric.solvers.group_lasso.watch import Watch
 

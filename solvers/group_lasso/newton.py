@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import TimeIsUpError
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import READ_COST, row_norms
 from cvxmetric.solvers.group_lasso.ridge import Factors, Fit, Ridge
 from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.group_lasso.step import newton_step
-from cvxmetric.solvers.group_lasso.watch import TimeIsUpError, Watch
+from cvxmetric.solvers.group_lasso.watch import Watch
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for

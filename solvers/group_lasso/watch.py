@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from cvxmetric.formulations.deadline import TimeIsUpError
 from cvxmetric.solvers.solver import Request
-
-
-class TimeIsUpError(Exception):
-    """Caught by the solver, which then hands its latest point to the driver."""
 
 
 @dataclass(frozen=True)

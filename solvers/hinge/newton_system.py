@@ -9,7 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.operators.differences import Differences, chunks
+from cvxmetric.formulations.deadline import chunks
+from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 

@@ -34,6 +34,7 @@ class PDHG(Solver):
 
     name = "pdhg"
     solves = HingeProblem
+    first_order = True
     iteration_limit = 50_000
 
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.logdet.problem import LogDetProblem, divergence
+from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.operators.differences import incidence_matrix
 from cvxmetric.formulations.operators.psd import symmetrised
 from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
@@ -71,7 +71,10 @@ class _Objective:
 
     def __init__(self, problem: LogDetProblem, dual: Array | None) -> None:
         self.problem, self.loss = problem, problem.loss
-        self.edges = incidence_matrix(problem.pairs, len(problem.views[0]))
+        self.edges = [
+            incidence_matrix(np.asarray(block.pairs), len(block.samples))
+            for block in problem.differences
+        ]
         self.centre = np.zeros(len(problem.pairs)) if dual is None else dual
         self.width = 1.0
 
@@ -79,16 +82,18 @@ class _Objective:
         problem, K = self.problem, len(factors)
         grams = [F.T @ F for F in factors]
         try:
-            value = problem.rho * sum(divergence(np.linalg.cholesky(Q)) for Q in grams)
+            value = problem.rho * sum(_divergence(np.linalg.cholesky(Q)) for Q in grams)
         except np.linalg.LinAlgError:
             return _State(factors, math.inf, *np.empty((3, 0)))
         blocks = [b.congruent(F) for b, F in zip(problem.differences, factors, strict=True)]
         distances = np.mean([block.traces() for block in blocks], axis=0)
         loss, lam = smoothed(self.loss, distances, self.centre, self.width)
-        laplacian = self.edges.T @ (sparse.diags_array(lam / K) @ self.edges)
-        gradient = []
-        for block, Q in zip(blocks, grams, strict=True):
+        gradient, graph = [], None
+        for block, edges, Q in zip(blocks, self.edges, grams, strict=True):
             points = block.samples[:, 0]
+            # Views share one graph, unless far rows have given some pairs rows of their own.
+            if block.pairs is not graph:
+                graph, laplacian = block.pairs, edges.T @ (sparse.diags_array(lam / K) @ edges)
             G = symmetrised(points.T @ (laplacian @ points))
             gradient.append(2 * (problem.rho * (Q - np.eye(len(Q))) + G).ravel())
         return _State(factors, value + loss, np.concatenate(gradient), distances, lam)
@@ -99,6 +104,11 @@ class _Objective:
 
     def recentre(self, here: _State) -> None:
         self.centre, self.width = here.lam, self.width * NARROWING
+
+
+def _divergence(factor: Array) -> float:
+    """LD(M) = tr M - logdet M - n, from the Cholesky factor of M."""
+    return float(np.vdot(factor, factor) - len(factor) - 2 * np.log(np.diagonal(factor)).sum())
 
 
 def _moved(factors: list[Array], step: Array) -> list[Array]:

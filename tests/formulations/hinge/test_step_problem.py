@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
-from cvxmetric.formulations.operators import differences
+from cvxmetric.formulations import deadline
 
 seeds = st.integers(0, 10_000)
 GOOD = {"views": [np.eye(3)], "pairs": [[0, 1], [0, 2]], "labels": [1, -1]}
@@ -47,7 +47,7 @@ def test_a_user_can_extend_the_declaration(make_step):
 def test_the_operator_and_its_adjoint_are_those_of_the_pair_matrices(
     make_step, pair_matrices, chunk, monkeypatch
 ):
-    monkeypatch.setattr(differences, "CHUNK_ENTRIES", chunk)
+    monkeypatch.setattr(deadline, "CHUNK_ENTRIES", chunk)
     step, rng = make_step(count=300), np.random.default_rng(0)
     A, operator = step.labels[:, None, None] * pair_matrices(step), step.program.operator
     M, F, w = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=300)

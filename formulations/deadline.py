@@ -1,0 +1,44 @@
+"""A time limit that reaches into long computations, which look at it between their pieces."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+CHUNK_ENTRIES = 1 << 17  # a chunk of this many numbers stays in cache
+FLOPS_A_SECOND = 5e10  # of a factorisation on a fast desktop: a step that needs more cannot fit
+
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class TimeIsUpError(Exception):
+    """Caught by the driver, which then returns the best that it has."""
+
+
+@contextmanager
+def until(moment: float) -> Iterator[None]:
+    """Within the block, `checkpoint` raises after this moment of `time.perf_counter`."""
+    token = _deadline.set(moment)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def checkpoint(flops: float = 0.0) -> None:
+    """Stop if the time is up, or would be long before an uninterruptible step of this size ends."""
+    moment = _deadline.get()
+    if moment < math.inf and time.perf_counter() + flops / FLOPS_A_SECOND > moment:
+        raise TimeIsUpError
+
+
+def chunks(count: int, width: int, least: int = 64) -> Iterator[slice]:
+    """Slices that cover `count` rows of `width` numbers, a cache-sized piece at a time."""
+    size = max(least, CHUNK_ENTRIES // max(width, 1))
+    for start in range(0, count, size):
+        if start:
+            checkpoint()
+        yield slice(start, start + size)
