@@ -1,7 +1,6 @@
 """Geometric mean metric learning (Zadeh, Hosseini and Sra, ICML 2016)."""
 
 from __future__ import annotations
-from cvxmetric.formulations.verified.pairs import Pairs
 
 import math
 from collections.abc import Iterable
@@ -22,7 +21,7 @@ from cvxmetric.formulations.verified.ball import Ball
 from cvxmetric.formulations.verified.definite import (
     is_psd,
 )
-from cvxmetric.formulations.verified.pairs import Precision
+from cvxmetric.formulations.verified.pairs import Pairs, Precision
 from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:

@@ -52,7 +52,6 @@ class HierarchicalMetric(VerifiedProblem):
     C: float
     alpha: float
     bound_effort: float
-    _global_bound: float
 
     def __init__(
         self,
@@ -160,12 +159,16 @@ class HierarchicalMetric(VerifiedProblem):
 
     def prior_bound(self) -> float:
         """The global bound of `bound.py`. It can be tight only at rank 1."""
-        if "_global_bound" not in vars(self):
-            bound, finished = global_bound(self.hinges, self.gamma, self.bound_effort)
-            if not finished:  # its time ran out, and a later call may have more
-                return bound
-            self._set(_global_bound=bound)
-        return self._global_bound
+        if self._finished_bounds:
+            return self._finished_bounds[0]
+        bound, finished = global_bound(self.hinges, self.gamma, self.bound_effort)
+        if finished:  # if its time ran out, a later call may have more
+            self._finished_bounds.append(bound)
+        return bound
+
+    @cached_property
+    def _finished_bounds(self) -> list[float]:
+        return []
 
     def _prove(self, dual: Any, accuracy: float) -> tuple[None, float]:
         raise ValueError("HierarchicalMetric has no dual: its lower bound needs none")

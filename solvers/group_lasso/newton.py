@@ -26,6 +26,7 @@ GROWTH = 1.5  # rows that may enter in a round, for each row of the support
 MOST_STEPS = 8  # in a round
 MARGIN = 0.02  # rows this close to breaking the dual constraint may enter too
 SETTLED = 0.1  # with no violation above this, a round aims at the final accuracy
+SHOWN_EVERY = 30  # products with the kernels, of which a certificate costs about six
 PATIENCE = 6  # rounds without progress
 SMALLEST_SAFE_RATIO = 1e-10  # of lam to lam_max; below it rounding may stop the first steps
 ROUNDING = "rounding stops further progress"
@@ -112,15 +113,20 @@ class _Search:
     def _rounds(self) -> Generator[Iterate, None, str]:
         correlations, estimate = self._measure()
         lowest = smallest_gap = certified_gap = math.inf
-        idle = 0
+        idle, work = 0, 0.0
         while idle < PATIENCE:
             gram_cost = len(self.A) * len(self.set.rows) ** 2
             with blas_threads_for(max(self.problem.operator.cost, gram_cost)):
                 if not self._improve(correlations, estimate):
                     break
                 correlations, estimate = self._measure()
-            if estimate.gap <= max(self.tol, certified_gap / 20):
-                certified_gap = estimate.gap
+            work += self.problem.operator.cost + len(self.residuals.T) * len(self.set.rows) ** 3
+            due = (
+                work >= SHOWN_EVERY * self.problem.operator.cost
+                and estimate.gap < certified_gap / 20
+            )
+            if estimate.gap <= self.tol or due:
+                certified_gap, work = estimate.gap, 0.0
                 yield self.candidate()
             else:
                 yield partial(self.candidate)
