@@ -51,4 +51,5 @@ from .validation.exchange.storage import save as save
 from .validation.instances.named import instance as instance
 from .validation.instances.planted import planted_lasso as planted_lasso
 from .validation.instances.planted import planted_step as planted_step
+from .validation.sweeps.sweep import load_sweep as load_sweep
 from .validation.sweeps.sweep import sweep as sweep

@@ -17,7 +17,7 @@ from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, has_exact_solver, resolve, solver_names
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import SolverError
-from cvxmetric.validation.cross_check_report import Report, Row, Verdict
+from cvxmetric.validation.cross_check_report import Grade, Report, Row
 
 
 def cross_check(
@@ -117,13 +117,13 @@ def _judged(problem: Problem, attempt: _Attempt, dual: Dual | None, bound: float
     solution, tolerance = attempt.solution, attempt.tolerance
     if solution is None:
         skipped = isinstance(attempt.error, TooLargeError)
-        verdict = Verdict.SKIPPED if skipped else Verdict.FAILED
+        verdict = Grade.SKIPPED if skipped else Grade.FAILED
         return Row(attempt.name, verdict, tolerance, str(attempt.error))
     certificate = Certificate.of_run(problem, solution, dual, bound, not attempt.is_reference)
     reason = _complaint(solution, certificate, tolerance)
     return Row(
         solver=attempt.name,
-        verdict=Verdict.FAILED if reason else Verdict.PASSED,
+        verdict=Grade.FAILED if reason else Grade.PASSED,
         tolerance=tolerance,
         reason=reason,
         status=solution.status,

@@ -34,7 +34,7 @@ COLUMNS = (
 HEADER = [heading for heading, _, _ in COLUMNS]
 
 
-class Verdict(StrEnum):
+class Grade(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"  # the problem is too large for this solver
@@ -45,7 +45,7 @@ class Row:
     """One solver's answer. Numbers are NaN where it gave none."""
 
     solver: str
-    verdict: Verdict
+    verdict: Grade
     tolerance: float
     reason: str = ""  # why it did not pass
     status: Status | None = None  # how its own run ended
@@ -60,7 +60,7 @@ class Row:
 
     @property
     def passed(self) -> bool:
-        return self.verdict is Verdict.PASSED
+        return self.verdict is Grade.PASSED
 
     def cells(self) -> list[str]:
         values = ((getattr(self, name), style) for _, name, style in COLUMNS)
@@ -81,7 +81,7 @@ class Report:
     def passed(self) -> bool:
         """Whether some solver ran and none failed."""
         verdicts = {row.verdict for row in self.rows}
-        return Verdict.PASSED in verdicts and Verdict.FAILED not in verdicts
+        return Grade.PASSED in verdicts and Grade.FAILED not in verdicts
 
     @property
     def conflict(self) -> list[int]:

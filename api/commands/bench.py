@@ -94,7 +94,7 @@ def command(
     require_figure_format(figures := settings.pop("figures", None))
 
     with redirect_stdout(sys.stderr):  # a user's module may print when it is imported
-        for name, entries in (("instances", instance_entries), ("solvers", solver_entries)):
+        for name, entries in (("solvers", solver_entries), ("instances", instance_entries)):
             if file is not None and name in written and name not in flags:
                 settings[name] = entries(written[name], file.parent)
         results = sweep(**settings, on_row=_progress)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cvxmetric import data_options as reading
+from cvxmetric.problem_options import Class, saved_problem
 
 
 def command(
@@ -25,6 +27,7 @@ def command(
     variable: Annotated[
         str | None, typer.Option(metavar="NAME", help="The point's name in an .npz or .mat file.")
     ] = None,
+    kind: Class = None,
     ignore: reading.Ignore = None,
     header: reading.Header = None,
     decimal: reading.Decimal = None,
@@ -34,8 +37,8 @@ def command(
     """Prove how far an answer is from the optimum. Exit status 1 if it misses the tolerance."""
     from cvxmetric.datasets.options import Options, as_names
     from cvxmetric.validation.exchange.answers import read_answer
-    from cvxmetric.validation.exchange.storage import load_problem
     from cvxmetric.validation.exchange.verdict import assess
+    from cvxmetric.validation.tables import json_text
 
     options = Options(
         ignore=as_names(ignore),
@@ -43,9 +46,10 @@ def command(
         decimal=decimal,
         encoding=encoding or Options.encoding,
     )
-    with reading.warnings_as_notes():
-        posed = load_problem(problem)
-        x, dual = read_answer(answer, posed, variable, options)
-    verdict = assess(posed, x, dual, tol)
-    print(json.dumps(verdict.to_dict(), indent=2, allow_nan=False) if as_json else verdict)
+    with redirect_stdout(sys.stderr):  # a user's class may print
+        with reading.warnings_as_notes():
+            posed = saved_problem(problem, kind)
+            x, dual = read_answer(answer, posed, variable, options)
+        verdict = assess(posed, x, dual, tol)
+    print(json_text(verdict.to_dict()) if as_json else verdict)
     raise typer.Exit(0 if verdict.passed else 1)

@@ -11,6 +11,7 @@ import typer
 
 import cvxmetric as cm
 from cvxmetric import data_options as reading
+from cvxmetric.problem_options import Class, saved_problem
 
 if TYPE_CHECKING:
     from cvxmetric.formulations.problem import Problem
@@ -40,7 +41,8 @@ def command(
         typer.Argument(
             metavar="SOURCE",
             help="A named instance such as step-S or lasso-M, a saved problem, or, with "
-            "--problem, DATA: a .mat, .npz or CSV file, a folder of CSV files, or 'handwritten'.",
+            "--problem or --method, DATA: a .mat, .npz or CSV file, a folder of CSV files, or "
+            "'handwritten'.",
         ),
     ],
     files: Annotated[
@@ -48,6 +50,11 @@ def command(
         typer.Argument(metavar="FILE...", help="What to write: .npz, .mat, .dat-s (SDPA) or .cbf."),
     ],
     problem: Annotated[Kind | None, typer.Option(help="The problem to pose on DATA.")] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Pose this method's problem, on a small part of DATA."),
+    ] = None,
+    kind: Class = None,
     seed: Annotated[int, typer.Option(min=0, help="Draws the pairs.")] = 0,
     pairs: Annotated[int | None, _setting("--pairs", "The M-step's pairs.", "1000")] = None,
     d: Annotated[int | None, _setting("--d", "The side of M.", "10")] = None,
@@ -72,13 +79,21 @@ def command(
     shaping |= _given(doublets=doublets, lam_ratio=lam_ratio)
     reader = _given(labels=labels, views=views, samples=samples, ignore=ignore)
     reader |= _given(header=header, decimal=decimal, encoding=encoding)
-    if idle := sorted(shaping.keys() - SETTINGS[problem] if problem else shaping | reader):
-        kinds = " or ".join([kind for kind in Kind if idle[0] in SETTINGS[kind]] or Kind)
-        raise ValueError(f"--{idle[0].replace('_', '-')} needs DATA and --problem {kinds}")
-    if problem is None:
-        posed = _existing(source, seed)
-    else:
+    if sum(flag is not None for flag in (problem, method, kind)) > 1:
+        raise ValueError("give only one of --problem, --method and --class")
+    idle = shaping.keys() - (SETTINGS[problem] if problem else set())
+    if flag := min(idle | (set() if problem or method else reader.keys()), default=None):
+        kinds = " or ".join([each for each in Kind if flag in SETTINGS[each]] or Kind)
+        raise ValueError(f"--{flag.replace('_', '-')} needs DATA and --problem {kinds}")
+    if method is not None:
+        from cvxmetric.estimators.posing import small_problem
+
+        data = reading.load_data(source, **reader)
+        posed = small_problem(method, data.views, data.y, seed)
+    elif problem is not None:
         posed = _posed(problem, reading.load_data(source, **reader), seed, **shaping)
+    else:
+        posed = _existing(source, seed, kind)
     # A format that refuses the problem does so before any file is written.
     for path in sorted(files, key=lambda path: -list(WRITERS).index(path.suffix.lower())):
         getattr(cm, WRITERS[path.suffix.lower()])(posed, path)
@@ -101,16 +116,16 @@ def _check_destinations(files: list[Path], source: str) -> None:
             raise ValueError(f"cannot write {path}: it is the source")
 
 
-def _existing(source: str, seed: int) -> Problem:
+def _existing(source: str, seed: int, kind: str | None) -> Problem:
     from cvxmetric.datasets.limits import ForeignFileError
 
-    advice = "to pose a problem on a data set, add --problem step or --problem lasso"
+    advice = "to pose a problem on a data set, add --problem step, --problem lasso or --method NAME"
     if source == "handwritten":
         raise ValueError(f"{source} is a data set; {advice}")
-    if not (Path(source).exists() or Path(source).suffix[1:].isalpha()):
+    if not (kind or Path(source).exists() or Path(source).suffix[1:].isalpha()):
         return cm.instance(source, seed)
     try:
-        return cm.load_problem(source)
+        return saved_problem(source, kind)
     except ForeignFileError as error:
         raise ValueError(f"{error}; {advice}") from None
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.datasets import load
+from cvxmetric.estimators.methods import COMPARISON
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.conformance import edits
-from cvxmetric.validation.conformance.edits import Convex
 from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data
 from cvxmetric.validation.instances.hostile import hostile_lasso, hostile_step
 from cvxmetric.validation.instances.planted import planted_lasso, planted_step
@@ -40,13 +43,19 @@ PLANTED_LASSOS: dict[str, dict[str, Any]] = {
     "ill-conditioned": {"doublets": 30, "condition": 30},
     "larger": {"doublets": 100, "condition": 3},
 }
+# The method whose `fit` poses each of the other problems, or one that it is part of.
+METHODS = {f"{name}Problem": name for name in COMPARISON} | {
+    "HierarchicalMetric": "HM3L",
+    "LM3LStep": "LM3L",
+    "WeightedGMMLProblem": "EMGMML",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     group: str
     name: str
-    problem: Any
+    problem: Problem
     dual: Array | None = None  # the planted one; otherwise our solver finds it
 
 
@@ -87,6 +96,20 @@ def lasso_cases(seed: int, doublets: bool, extreme: int) -> Iterator[Case]:
         yield Case(case.group, case.name, problem)
 
 
+def method_cases(kind: type[Problem], seed: int) -> Iterator[Case]:
+    """For the problems that have no planted instances."""
+    from cvxmetric.estimators.posing import small_problem
+
+    data = load("handwritten")
+    real = small_problem(METHODS[kind.__name__], data.views[:2], data.y, seed)
+    if not isinstance(real, kind):
+        shared = inspect.signature(kind).parameters.keys() & real.arguments().keys()
+        real = kind(**{name: real.arguments()[name] for name in shared})
+    yield Case("real", "handwritten digits", real)
+    yield from _awkward_data(real)
+    yield from _invariances(real, seed)
+
+
 @lru_cache(maxsize=4)
 def _real_step(seed: int) -> Any:
     step: MetricStep = step_from_data(load("handwritten"), 4, 60, seed, C=2.0, alpha=0.4)
@@ -101,29 +124,39 @@ def _real_lasso(seed: int) -> Any:
 
 def _awkward_data(base: Any) -> Iterator[Case]:
     """What real data does to solvers, at ordinary scales."""
-    count, views = edits.n_pairs(base), edits.arrays(base)
-    name = "labels" if isinstance(base, MetricStep) else "z"
-    relations = getattr(base, name)
-    apart = np.flatnonzero(relations == (-1 if isinstance(base, MetricStep) else 1))
-    collapsed = base.pairs.copy()
-    collapsed[apart[0], 1] = collapsed[apart[0], 0]
-    again = np.r_[:count, :4]
-    contradicted = {"pairs": base.pairs[again], name: np.r_[relations, -relations[:4]]}
-    changed: dict[str, Convex] = {
-        "one pair": edits.reweighted(edits.with_pairs(base, apart[:1]), base),
-        "one feature": edits.reweighted(edits.with_arrays(base, [v[:, :1] for v in views]), base),
-        "repeated pairs": edits.with_pairs(base, again),
-        "pairs with both labels": edits.rebuilt(base, **contradicted),
-        "a pair at distance zero": edits.rebuilt(base, pairs=collapsed),
-        "a zero column": edits.with_arrays(base, [np.pad(v, ((0, 0), (0, 1))) for v in views]),
-        "a constant view": edits.with_arrays(base, [*views, np.ones_like(views[0])]),
+    views, again = edits.arrays(base), np.r_[: edits.n_pairs(base), :4]
+    changes: dict[str, Callable[[], Problem]] = {
+        "one feature": lambda: edits.reweighted(
+            edits.with_arrays(base, [v[:, :1] for v in views]), base
+        ),
+        "repeated pairs": lambda: edits.with_pairs(base, again),
+        "a zero column": lambda: edits.with_arrays(
+            base, [np.pad(v, ((0, 0), (0, 1))) for v in views]
+        ),
+        "a constant view": lambda: edits.with_arrays(base, [*views, np.ones_like(views[0])]),
     }
-    return (Case("hostile", title, problem) for title, problem in changed.items())
+    if (pairs := base.arguments().get("pairs")) is not None:
+        name, dissimilar = ("z", 1) if isinstance(base, GroupLasso) else ("labels", -1)
+        relations = base.arguments()[name]
+        apart = np.flatnonzero(relations == dissimilar)[:1]
+        collapsed = pairs.copy()
+        collapsed[apart, 1] = collapsed[apart, 0]
+        contradicted = {"pairs": pairs[again], name: np.r_[relations, -relations[:4]]}
+        changes |= {
+            "one pair": lambda: edits.reweighted(edits.with_pairs(base, apart), base),
+            "pairs with both labels": lambda: edits.rebuilt(base, **contradicted),
+            "a pair at distance zero": lambda: edits.rebuilt(base, pairs=collapsed),
+        }
+    for title, change in changes.items():
+        with suppress(ValueError):  # no solver ever meets what the class refuses
+            yield Case("hostile", title, change())
 
 
-def _invariances(base: Convex, seed: int) -> Iterator[Case]:
+def _invariances(base: Problem, seed: int) -> Iterator[Case]:
     rng = np.random.default_rng(seed)
     yield Case("invariance", "pairs and views reordered", edits.reordered(base, rng))
     yield Case("invariance", "features rotated and shifted", edits.rotated(base, rng))
+    # Only the first two problems have a weight that makes up for the units.
+    group = "invariance" if isinstance(base, MetricStep | GroupLasso) else "hostile"
     for factor in (0.1, 10):
-        yield Case("invariance", f"features times {factor:g}", edits.rescaled(base, factor))
+        yield Case(group, f"features times {factor:g}", edits.rescaled(base, factor))

@@ -7,33 +7,66 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.validation import tables
+from cvxmetric.validation.tables import number, plain_text
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One case. The first failure of each kind has `shrunk`, a small instance that fails too."""
+    """One case of the suite.
+
+    Attributes
+    ----------
+    group, name : str
+        Which case it is.
+    problem : Problem
+        Its instance.
+    fault : str
+        "error", "domain", "feasibility", "proof", "gap" or "bound"; empty unless it failed.
+    reason : str
+        Why it failed or was skipped.
+    gap : float
+        Against the best proved bound; NaN if the solver gave no point.
+    iterations : int
+        How many the solver made.
+    shrunk : Problem or None
+        For the first failure of each kind, the smallest instance found that fails alike.
+    shrunk_reason : str
+        Why that one fails.
+    path : Path or None
+        Where `shrunk` is saved.
+    skipped : bool
+        Whether no verdict could be given, as when our own solver cannot prove the case.
+    slow : bool
+        Whether a limit ended a run that was still making progress. It is then not shrunk.
+    """
 
     group: str
     name: str
     problem: Problem = field(repr=False)
-    fault: str  # "error", "domain", "feasibility", "proof" or "gap"; empty for a pass
+    fault: str
     reason: str
     gap: float
     iterations: int
     shrunk: Problem | None = None
     shrunk_reason: str = field(default="", repr=False)
-    path: Path | None = None  # where `shrunk` is saved
+    path: Path | None = None
+    skipped: bool = False
+    slow: bool = False
 
     @property
     def passed(self) -> bool:
-        return not self.fault
+        """Whether the solver's answer is proved to be within the tolerance."""
+        return not (self.fault or self.skipped)
 
-    def _cells(self) -> list[tables.Cell]:
-        verdict = f"FAILED ({self.fault})" if self.fault else "passed"
-        return [self.group, self.name, tables.number(self.gap, ".1e"), self.iterations, verdict]
+    @property
+    def verdict(self) -> str:
+        """The word in the table: "passed", "skipped", or "FAILED" with the fault."""
+        if self.fault:
+            return f"FAILED ({self.fault}{', may only be slow' * self.slow})"
+        return "skipped" if self.skipped else "passed"
 
     def explain(self) -> str:
+        """The case, the reason, and how to get the shrunk instance back."""
         lines = [f"{self.group}, {self.name}: {self.problem!r}", _indented(self.reason)]
         if self.shrunk is not None and self.shrunk is not self.problem:
             lines += [f"shrunk to {self.shrunk!r}", _indented(self.shrunk_reason)]
@@ -44,7 +77,17 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Conformance:
-    """The verdict on one solver. It prints as a table and the first failure of each kind."""
+    """The verdict on one solver. It prints as a table and the first failure of each kind.
+
+    Attributes
+    ----------
+    solver : str
+        Its name.
+    tol : float
+        The gap that it had to reach.
+    rows : tuple of Result
+        One for each case that was run.
+    """
 
     solver: str
     tol: float
@@ -52,19 +95,26 @@ class Conformance:
 
     @property
     def failures(self) -> list[Result]:
-        return [row for row in self.rows if not row.passed]
+        """The cases that the solver failed."""
+        return [row for row in self.rows if row.fault]
 
     @property
     def passed(self) -> bool:
-        return not self.failures
+        """Whether some case passed and none failed."""
+        return not self.failures and any(row.passed for row in self.rows)
 
     def __repr__(self) -> str:
         header = ("group", "case", "gap", "iters", "verdict")
-        lines = [tables.plain_text(header, map(Result._cells, self.rows), align="<<>>")]
-        lines += [f"\n{row.explain()}" for row in self.rows if row.shrunk is not None]
-        verdict = f"failed {len(self.failures)} of" if self.failures else "passed all"
-        lines.append(f"\n{self.solver} {verdict} {len(self.rows)} cases at tol {self.tol:g}")
-        return "\n".join(lines)
+        cells = (
+            (r.group, r.name, number(r.gap, ".1e"), r.iterations, r.verdict) for r in self.rows
+        )
+        notes = [row.explain() for row in self.rows if row.shrunk is not None or row.skipped]
+        failed, skipped = len(self.failures), sum(row.skipped for row in self.rows)
+        verdict = f"passed {len(self.rows) - skipped} of" if skipped else "passed all"
+        verdict = f"failed {failed} of" if failed else verdict
+        summary = f"{self.solver} {verdict} {len(self.rows)} cases at tol {self.tol:g}"
+        summary += f"; {skipped} skipped" if skipped else ""
+        return "\n\n".join([plain_text(header, cells, align="<<>>"), *notes, summary])
 
 
 def _indented(text: str) -> str:

@@ -104,8 +104,8 @@ def on_dask(jobs: Sequence[Job], address: str) -> Finished:
         try:
             while True:
                 # Each job carries its instance, so only a few wait at the scheduler.
-                room = 2 * sum(client.nthreads().values()) + 2 - len(sent)
-                for job in itertools.islice(waiting, max(room, 0)):
+                vacancies = 2 * sum(client.nthreads().values()) + 2 - len(sent)
+                for job in itertools.islice(waiting, max(vacancies, 0)):
                     future = client.submit(_on_worker, sweep_id, job, key=f"run-{uuid.uuid4()}")
                     sent[future.key] = job
                     futures.add(future)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cvxmetric.validation.plots import GAP_FLOOR, literal, new_figure
 from cvxmetric.validation.sweeps.growth import Series, size_series
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.verdicts import Verdict, grouped, ratios_to_fastest
+from cvxmetric.validation.sweeps.summary import Summary, grouped, ratios_to_fastest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,7 +74,7 @@ def _growth(series: Series, styles: Styles) -> Figure:
     figure, (axes,) = _frame(series.title, rows, styles, panels=1)
     for solver in grouped(rows, lambda row: row.solver):
         runs = ([row for row in series.sizes[size] if row.solver == solver] for size in sizes)
-        times = [Verdict(own).seconds if own else math.inf for own in runs]
+        times = [Summary(own).seconds if own else math.inf for own in runs]
         axes.plot(sizes, [t if t < math.inf else math.nan for t in times], **styles[solver])
     axes.set(xlim=(sizes[0] / 1.3, sizes[-1] * 1.3), xscale="log", xlabel=literal(series.axis))
     axes.set(ylabel="seconds to a proved answer")
@@ -108,12 +108,12 @@ def _frame(title: str, rows: Sequence[Row], styles: Styles, panels: int) -> tupl
     """Empty axes with a title and, below them, the legend."""
     from matplotlib.lines import Line2D
 
-    solvers, room = list(grouped(rows, lambda row: row.solver)), 60 * panels  # in characters
-    labels = [_wrapped(solver, room - 10) for solver in solvers]
-    columns = max(min(room // (max(map(len, solvers)) + 7), len(solvers)), 1)
+    solvers, width = list(grouped(rows, lambda row: row.solver)), 60 * panels  # in characters
+    labels = [_wrapped(solver, width - 10) for solver in solvers]
+    columns = max(min(width // (max(map(len, solvers)) + 7), len(solvers)), 1)
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure = new_figure(4.6 * panels, 3.2 + 0.2 * lines)
-    figure.suptitle(_wrapped(title, room - 5), fontsize="medium")
+    figure.suptitle(_wrapped(title, width - 5), fontsize="medium")
     handles = [Line2D([], [], **styles[solver]) for solver in solvers]
     figure.legend(
         handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize="small"

@@ -5,28 +5,31 @@ from __future__ import annotations
 import ast
 import dis
 import hashlib
+import pickle
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import Enum
 from functools import cached_property
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import numpy as np
+import cloudpickle
 
 from cvxmetric.validation.sweeps.rows import file_digest
 
 # A row's key holds the versions of these already.
 VERSIONED = ("cvxmetric", "numpy", "scipy", "sklearn", "cvxpy", "scs", "clarabel")
-ATOMS = (type(None), int, float, complex, str, bytes, np.generic, Enum)
 
 
-class Fingerprint:
+class Fingerprint(pickle.Pickler):
     """Follows values, the functions and classes that they use, and the user's source files.
+
+    pickle walks the values. Its own output would not do, nor would `joblib.hash`: they name a
+    function without its code, so an edit would go unseen. cloudpickle's does that for what can be
+    imported, and otherwise differs from one process to the next.
 
     An installed package counts by its own files, without those that it imports. What a solver
     reads or starts while it runs, such as a data file or another program, is not seen.
@@ -37,57 +40,48 @@ class Fingerprint:
         self.modules: set[str] = set()  # top-level packages
         self.own_modules: set[str] = set()  # those of cvxmetric that define a part of the value
         self._hash = hashlib.sha256()
-        self._seen: dict[int, Any] = {}  # holds the objects, so that no id is used again
-        self._add(value)
-        self._seen.clear()
+        super().__init__(SimpleNamespace(write=self._hash.update), protocol=5)
+        self.dump(value)
+        self.clear_memo()
         self.digest = self._hash.hexdigest()
 
-    def _add(self, value: Any) -> None:
-        if isinstance(value, ATOMS):
-            self._hash.update(f"{value!r};".encode())
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            self._add((str(value.dtype), value.shape))
-            self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        elif isinstance(value, tuple):
-            self._add(f"{len(value)} parts")
-            for part in value:
-                self._add(part)
-        elif id(value) in self._seen:
-            self._add(("again", self._seen[id(value)][0]))
-        else:
-            self._seen[id(value)] = len(self._seen), value
-            self._add((type(value).__name__, *self._parts(value)))
+    def persistent_id(self, value: Any) -> Any:
+        """Hide what differs between processes: which constants are shared, and a set's order."""
+        if type(value) in (str, bytes):
+            return bytearray(repr(value), "utf-8")
+        if type(value) in (set, frozenset):
+            return [None, *sorted(value, key=repr)]
+        return [len(value), *value] if type(value) is tuple else None
+
+    def reducer_override(self, value: Any) -> Any:
+        # The parts go in as the state, where pickle lets them refer back to the value.
+        return NotImplemented if value is object else (object, (), self._parts(value))
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
-        if isinstance(value, list | dict):
-            return tuple(value.items() if isinstance(value, dict) else value)
-        if isinstance(value, set | frozenset):
-            return tuple(sorted(value, key=repr))
         if isinstance(value, CodeType):
-            return value.co_code, value.co_names, value.co_varnames, value.co_consts
+            names = value.co_names, value.co_varnames, value.co_freevars
+            return value.co_code, value.co_exceptiontable, value.co_consts, names
         if isinstance(value, ModuleType):
             self._add_module(value.__name__)
-            return ()
+            return (value.__name__,)
         if isinstance(value, FunctionType):
             return self._function_parts(value)
         if isinstance(value, type):
             return self._class_parts(value)
-        if isinstance(value, property | cached_property):
-            return (value.fget if isinstance(value, property) else value.func,)
-        if callable(getattr(value, "__wrapped__", None)):  # static, cached and compiled functions
-            return (value.__wrapped__,)
-        return type(value), *_pickled_parts(value)
+        if _is_library(type(value).__module__) and callable(getattr(value, "__wrapped__", None)):
+            return type(value), value.__wrapped__  # a cached or compiled function
+        recipe = _recipe(value)
+        if isinstance(recipe, str):  # a compiled function's name
+            self._add_module(getattr(value, "__module__", None) or "")
+        return type(value), recipe
 
     def _function_parts(self, function: FunctionType) -> tuple[Any, ...]:
         home = function.__globals__.get("__name__", "")
         self._add_module(home)
-        cells = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                cells.append(cell.cell_contents)
-        parts = function.__qualname__, function.__defaults__, function.__kwdefaults__, cells
+        defaults = function.__defaults__, function.__kwdefaults__
+        parts = function.__qualname__, defaults, function.__closure__
         if _is_library(home):
-            return parts
+            return home, *parts
         used = {}
         for instruction in _instructions(function.__code__):
             name = instruction.argval
@@ -95,12 +89,12 @@ class Fingerprint:
                 self._add_module(name)
             elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 used[name] = function.__globals__.get(name)
-        return *parts, function.__code__, used
+        return *parts, function.__code__, vars(function), used
 
     def _class_parts(self, kind: type) -> tuple[Any, ...]:
         self._add_module(kind.__module__)
         if _is_library(kind.__module__):
-            return (kind.__qualname__,)
+            return kind.__module__, kind.__qualname__
         members = {
             name: member
             for name, member in vars(kind).items()
@@ -116,13 +110,13 @@ class Fingerprint:
         if top in self.modules or top in ("", "__main__"):
             return
         self.modules.add(top)
-        self._add(top)
+        self._hash.update(f"{top};".encode())
         if top in VERSIONED or top in sys.stdlib_module_names:
             return
         installed = _is_library(top)
         for path in _source_files(top):
             digest = file_digest(path)
-            self._add(digest)
+            self._hash.update(digest.encode())
             if not installed:
                 self.sources[path] = digest
                 for imported in _imported_names(path.read_bytes()):
@@ -177,13 +171,16 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
-def _pickled_parts(value: Any) -> list[Any]:
-    """What pickle would keep of an object, less the results of its cached properties."""
+def _recipe(value: Any) -> str | list[Any]:
+    """What cloudpickle would keep of an object, less the results of its cached properties."""
     try:
-        recipe = value.__reduce_ex__(4)
+        reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
+        recipe = reducer(value) if reducer else value.__reduce_ex__(5)
     except Exception:  # a lock or an open file: it holds no setting
         return []
-    parts = [list(part) if isinstance(part, Iterator) else part for part in recipe]
+    if isinstance(recipe, str):
+        return recipe
+    parts = [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
     if len(parts) > 2 and isinstance(parts[2], dict):
         parts[2] = {
             name: part

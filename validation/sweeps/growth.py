@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.verdicts import grouped
+from cvxmetric.validation.sweeps.summary import grouped
 
 
 @dataclass(frozen=True)

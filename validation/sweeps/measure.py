@@ -27,6 +27,8 @@ from cvxmetric.validation.sweeps.rows import Job, Row
 from cvxmetric.validation.thinning import thinned
 
 CURVE_STEP = 1.05  # a curve keeps a record each time the iterations have grown by this factor
+GRACE_SHARE, LEAST_GRACE = 0.5, 2.0  # of the limit, and in seconds: one slow iteration may end late
+UNCHARGED_SHARE, LEAST_UNCHARGED = 10, 120.0  # only a hang should reach these, on any machine
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,12 @@ class Alarm:
 
     def for_solving(self, seconds_left: float) -> None:
         """The grace lets a solver that is merely slow finish its iteration and report."""
-        self.shared.value = time.monotonic() + max(seconds_left, 0) + max(self.max_time / 2, 2)
+        grace = max(GRACE_SHARE * self.max_time, LEAST_GRACE)
+        self.shared.value = time.monotonic() + max(seconds_left, 0) + grace
 
     def for_uncharged_work(self) -> None:
         """Imports, building the instance and certifying may hang too."""
-        self.shared.value = time.monotonic() + max(10 * self.max_time, 120)
+        self.shared.value = time.monotonic() + max(UNCHARGED_SHARE * self.max_time, LEAST_UNCHARGED)
 
 
 @dataclass(frozen=True)

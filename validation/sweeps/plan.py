@@ -112,8 +112,8 @@ class Plan:
 
 @cache
 def _own_code() -> list[str]:
-    """Digests of our problems and solvers, which change in a checkout while the version stays."""
-    packages = ("formulations", "solvers", "validation.instances")
+    """Digests of our source, which changes in a checkout while the version stays."""
+    packages = ("datasets", "formulations", "solvers", "estimators", "validation")
     folders = (import_module(f"cvxmetric.{name}").__path__[0] for name in packages)
     return [file_digest(path) for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from cvxmetric.validation.sweeps.figures import Plot, plots_of
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.verdicts import conditions, grouped, verdicts
+from cvxmetric.validation.sweeps.summary import conditions, grouped, summaries
 from cvxmetric.validation.tables import number
 
 MOST_FIGURES = 24  # of each kind; a page with more is slow to make and to read
@@ -42,7 +42,7 @@ def html_report(rows: Sequence[Row], headline: str) -> str:
 
 def _table(rows: Sequence[Row]) -> dict[str, Any]:
     """Instances by solvers, for one kind of problem."""
-    cells, solvers = verdicts(rows), list(grouped(rows, lambda row: row.solver))
+    cells, solvers = summaries(rows), list(grouped(rows, lambda row: row.solver))
     lines = []
     for instance in grouped(rows, lambda row: row.instance):
         line = [cells.get((instance, solver)) for solver in solvers]

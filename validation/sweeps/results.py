@@ -13,7 +13,7 @@ from cvxmetric.validation.sweeps.entries import unused
 from cvxmetric.validation.sweeps.figures import Plot, plots_of
 from cvxmetric.validation.sweeps.report import html_report
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.verdicts import HEADER, conditions, verdicts
+from cvxmetric.validation.sweeps.summary import HEADER, conditions, summaries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,10 +24,20 @@ NESTED = ("parameters", "environment", "history")
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One row a run, in the order of instances, solvers and seeds. It prints as a table."""
+    """What `sweep` and `load_sweep` return. It prints as a table.
+
+    Each method that gives text also writes it, if it is given a path.
+
+    Attributes
+    ----------
+    rows : tuple of Row
+        One a run, in the order of instances, solvers and seeds.
+    reused : int
+        How many of them an earlier call had stored.
+    """
 
     rows: tuple[Row, ...]
-    reused: int = 0  # rows that an earlier call had stored
+    reused: int = 0
 
     @property
     def failures(self) -> list[Row]:
@@ -46,6 +56,7 @@ class Results:
         return {"passed": not self.failures, "reused": self.reused, "rows": rows}
 
     def to_csv(self, path: PathLike | None = None) -> str:
+        """The lines of `to_frame`, with every digit."""
         records = self._records()
         text = tables.csv_text(list(records[0]), (list(record.values()) for record in records))
         return tables.write_text(path, text)
@@ -95,14 +106,15 @@ class Results:
         ]
 
     def _verdicts(self) -> list[list[tables.Cell]]:
-        return [verdict.cells() for verdict in verdicts(self.rows).values()]
+        return [summary.cells() for summary in summaries(self.rows).values()]
 
     def _headline(self) -> str:
         solved, failed = sum(row.solved for row in self.rows), len(self.failures)
         skipped = sum(row.status == "skipped" for row in self.rows)
         short = len(self.rows) - solved - failed - skipped
         others = ((short, "fell short"), (failed, "failed"), (skipped, "skipped as too large"))
-        return f"{solved} of {len(self.rows)} runs solved to {self.rows[0].tol:g}" + "".join(
+        tols = " or ".join(dict.fromkeys(f"{row.tol:g}" for row in self.rows))
+        return f"{solved} of {len(self.rows)} runs solved to {tols}" + "".join(
             f", {count} {what}" for count, what in others if count
         )
 

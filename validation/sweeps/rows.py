@@ -15,31 +15,65 @@ from typing import Any
 from cvxmetric.solvers.solution import Record
 
 FAILURES = ("error", "crashed", "killed", "hung", "stale")
-KEY_LENGTH = 32
+KEY_LENGTH = 32  # hex digits: 128 bits, so that no two runs share a key by chance
+LONGEST_MESSAGE = 1000  # an exception may quote a whole array
 LIBRARIES = ("cvxmetric", "numpy", "scipy", "scikit-learn", "cvxpy", "scs", "clarabel")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One solver on one instance with one seed. Numbers are NaN where the run gave none."""
+    """One solver on one instance with one seed. Numbers are NaN where the run gave none.
+
+    Attributes
+    ----------
+    instance, solver : str
+        Their labels.
+    seed : int
+        Given to the instance's function, and to Python's and NumPy's global generators.
+    status : str
+        A `Status`, "repaired" or "skipped", or a failure: "error", "crashed", "killed", "hung"
+        or "stale".
+    solved : bool
+        Whether the judge passed the answer at `tol`.
+    gap, seconds, iterations, objective, lower_bound, violation, build_seconds
+        As in `Solution`.
+    optimum : float
+        Known for planted instances only.
+    message : str
+        Why the run was not solved, where that is known.
+    problem : str
+        The name of the instance's class.
+    unknowns : int
+        The numbers in a point and its dual.
+    family : str
+        The instance's name without its parameters.
+    parameters : dict
+        Those parameters, as text.
+    tol, max_iter, max_time, threads
+        The sweep's settings.
+    environment : dict
+        The versions and the hardware.
+    history : tuple of Record
+        The best objective and bound so far, thinned to a few hundred moments.
+    """
 
     instance: str
     solver: str
     seed: int
-    status: str = "pending"  # a `Status`, "repaired", "skipped" or one of FAILURES
+    status: str = "pending"
     solved: bool = False
     gap: float = math.nan
     seconds: float = math.nan
     iterations: int = 0
     objective: float = math.nan
     lower_bound: float = math.nan
-    optimum: float = math.nan  # planted instances only
+    optimum: float = math.nan
     violation: float = math.nan
     build_seconds: float = math.nan
     message: str = ""
-    problem: str = ""  # the name of its class
-    unknowns: int = 0  # numbers in a point and its dual
-    family: str = ""  # the instance without its parameters
+    problem: str = ""
+    unknowns: int = 0
+    family: str = ""
     parameters: dict[str, str] = field(default_factory=dict)
     tol: float = math.nan
     max_iter: int | None = None
@@ -54,7 +88,10 @@ class Row:
         return self.status in FAILURES
 
     def ended(self, status: str, message: str, **values: Any) -> Row:
-        text = " ".join(message.split())[:1000].encode(errors="backslashreplace").decode()
+        """A copy with this status, the message on one line, and these other fields."""
+        text = (
+            " ".join(message.split())[:LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
+        )
         return replace(self, status=status, message=text, **values)
 
 

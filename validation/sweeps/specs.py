@@ -15,7 +15,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
-MOST_RUNS = 100_000
+MOST_RUNS = 100_000  # the plan, and every row, is held in memory
 WORDS = {"inf": math.inf, "true": True, "false": False}
 
 

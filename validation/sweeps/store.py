@@ -12,16 +12,31 @@ from typing import Any
 from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.files import atomic
 from cvxmetric.validation.sweeps.rows import KEY_LENGTH, Row
-from cvxmetric.validation.tables import json_ready
+from cvxmetric.validation.tables import json_ready, write_text
 
 FORMAT = "cvxmetric-sweep-row"
 VERSION = 1
+ORDER_FILE, ORDER_HEADER = "order.txt", "cvxmetric-sweep-order 1"
 FLOATS = [field.name for field in fields(Row) if field.type == "float"]
 
 
 def read_rows(folder: Path) -> dict[str, Row]:
-    """Every stored row by its key. Files of other names, such as a file manager's, are left."""
-    return dict(_read(path) for path in sorted(folder.glob("[0-9a-f]" * KEY_LENGTH + ".json")))
+    """Every stored row by its key, the latest sweep's first. Files of other names are left."""
+    paths = folder.glob("[0-9a-f]" * KEY_LENGTH + ".json")
+    rows = dict(map(_read, sorted(paths, key=lambda path: (-path.stat().st_mtime, path))))
+    return {key: rows[key] for key in read_order(folder) if key in rows} | rows
+
+
+def read_order(folder: Path) -> list[str]:
+    """The keys that sweeps asked for, from the latest back. The first release kept no such list."""
+    path = folder / ORDER_FILE
+    header, _, keys = (path.read_text("ascii", "replace") if path.is_file() else "").partition("\n")
+    return keys.split() if header == ORDER_HEADER else []
+
+
+def write_order(folder: Path, keys: list[str]) -> None:
+    lines = [ORDER_HEADER, *dict.fromkeys([*keys, *read_order(folder)])]
+    write_text(folder / ORDER_FILE, "\n".join(lines) + "\n")
 
 
 def write_row(folder: Path, key: str, row: Row) -> None:

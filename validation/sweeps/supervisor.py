@@ -25,6 +25,7 @@ from cvxmetric.validation.sweeps.rows import Job, Row
 
 # macOS's system libraries do not survive a fork.
 CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+POLL_SECONDS = 0.1  # how late a hung run may be stopped: little beside its grace of 2 s or more
 
 
 def serve(sweep: Connection) -> None:
@@ -42,10 +43,8 @@ def after_death(row: Row, who: str, exit_code: int) -> Row:
 
 
 def _supervised(job: Job, sweep: Connection) -> Row:
-    for name in job.imports:
-        import_module(name)
-    if "cvxpy" in job.imports:
-        _warm_up_cvxpy()
+    if CONTEXT.get_start_method() == "fork":
+        _import_ahead(job.imports)  # once for all runs
     alarm = Alarm(CONTEXT.RawValue("d"), job.row.max_time)
     alarm.for_uncharged_work()
     news, sender = CONTEXT.Pipe(duplex=False)
@@ -70,14 +69,17 @@ def _supervised(job: Job, sweep: Connection) -> Row:
 
 
 @cache
-def _warm_up_cvxpy() -> None:
-    """CVXPY loads more on its first compilation, which every run would otherwise pay for."""
-    import cvxpy as cp
+def _import_ahead(modules: tuple[str, ...]) -> None:
+    """Before any clock starts. CVXPY loads more on its first compilation, so it makes one."""
+    for name in modules:
+        import_module(name)
+    if "cvxpy" in modules:
+        import cvxpy as cp
 
-    for backend in REFERENCES:
-        import_module(backend)
-    x = cp.Variable(2)
-    cp.Problem(cp.Minimize(cp.norm(x) + cp.sum_squares(x))).get_problem_data("SCS")
+        for backend in REFERENCES:
+            import_module(backend)
+        x = cp.Variable(2)
+        cp.Problem(cp.Minimize(cp.norm(x) + cp.sum_squares(x))).get_problem_data("SCS")
 
 
 def _follow(
@@ -85,7 +87,7 @@ def _follow(
 ) -> tuple[Row, list[Record]]:
     history: list[Record] = []
     while row.status == "pending":
-        ready = wait([news, sweep], timeout=0.1)
+        ready = wait([news, sweep], timeout=POLL_SECONDS)
         if sweep in ready:  # a sweep says nothing during a job, unless it has gone
             raise EOFError
         if news in ready:
@@ -110,6 +112,7 @@ def _work(job: Job, alarm: Alarm, news: Connection, sweep: Connection) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with_supervisor, daemon=True).start()
+    _import_ahead(job.imports)  # a spawned process starts with nothing
     row = measure(job, alarm, news.send)
     sys.stdout.flush()
     news.send(row)

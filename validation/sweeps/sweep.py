@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice
@@ -17,6 +18,7 @@ from cvxmetric.validation.sweeps.plan import Plan
 from cvxmetric.validation.sweeps.results import Results
 from cvxmetric.validation.sweeps.rows import Row
 from cvxmetric.validation.sweeps.specs import MOST_RUNS
+from cvxmetric.validation.sweeps.summary import grouped
 
 Progress = Callable[[Row, int, int], None]
 
@@ -38,16 +40,38 @@ def sweep(
 ) -> Results:
     """Run every solver on every instance that it applies to, once a seed, each in a process.
 
-    `instances` and `solvers` are lists, or mappings from labels. An instance is a name such as
-    "step-S" or "planted-step(d=5, pairs=[100, 1000])", a saved file, a `Problem`, or a function
-    (also as "module:function") that builds one and may take `seed`. A solver is whatever `solve`
-    takes, or "module:function"; the default is all of ours and the references. `seeds` is a
-    count or a list.
+    Parameters
+    ----------
+    instances : list or mapping from labels
+        Each is a name such as "step-S" or "planted-step(d=5, pairs=[100, 1000])", a saved file,
+        a `Problem`, or a function (also as "module:function") that builds one and may take `seed`.
+    solvers : list or mapping from labels, optional
+        Whatever `solve` takes, or "module:function". The default is ours and the references.
+    seeds : int or iterable of int
+        A count, or the seeds themselves.
+    tol : float
+        The gap to prove.
+    max_iter : int, optional
+        The iteration limit of each run.
+    max_time : float
+        The time limit of each run, in seconds. A run that goes well past it is killed.
+    out : str or path, optional
+        A folder that keeps each row as it finishes. A later call runs only the missing ones.
+    jobs : int
+        Runs at once on this machine.
+    threads : int
+        BLAS and OpenMP threads for each run.
+    scheduler : str, optional
+        The address of a Dask scheduler that runs them instead.
+    retry_failed : bool
+        Run the stored failures again.
+    on_row : callable, optional
+        Is given each new row, the number of rows done and the total.
 
-    Rows are stored in `out` as they finish, and a later call runs only those that are missing
-    (and the failed ones, with `retry_failed`).
-    `jobs` runs go at once with `threads` threads each, or the Dask `scheduler` at this address
-    runs them. `on_row` is given each new row, the number of rows done and the total.
+    Returns
+    -------
+    Results
+        A row for each run, with tables, figures and a report.
     """
     if os.name != "posix":
         raise ValueError("sweeps need Linux or macOS; on Windows use WSL")
@@ -67,14 +91,12 @@ def sweep(
         raise ValueError(f"out must be a folder, but {out} is a file")
     folder = None if out is None else Path(out, "rows")
     stored = {} if folder is None else store.read_rows(folder)
-    plan = Plan(
-        instance_entries(instances),
-        None if solvers is None else solver_entries(solvers),
-        seeds,
-        settings,
-    )
+    # The solvers' modules come first, since they may define the class of a saved instance.
+    listed = None if solvers is None else solver_entries(solvers)
+    plan = Plan(instance_entries(instances), listed, seeds, settings)
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
+        store.write_order(folder, [job.key for job in plan.jobs])
 
     rows = {job.key: stored[job.key] for job in plan.jobs if job.key in stored}
     rows = {key: row for key, row in rows.items() if not (retry_failed and row.failed)}
@@ -92,6 +114,43 @@ def sweep(
             if on_row is not None:
                 on_row(row, len(rows), len(plan.jobs))
     return Results(tuple(rows[job.key] for job in plan.jobs), reused)
+
+
+def load_sweep(folder: PathLike, *, superseded: bool = False) -> Results:
+    """Read the rows that sweeps have stored, by any version of cvxmetric, without running any.
+
+    Parameters
+    ----------
+    folder : str or path
+        The `out` of `sweep` or of `cvxmetric bench`.
+    superseded : bool
+        A folder may hold one instance, solver and seed several times, after an edit, an upgrade
+        or a change of settings. By default the latest is kept, with a warning. True keeps all.
+
+    Returns
+    -------
+    Results
+        The same tables, figures and report as the sweep gave.
+    """
+    inner = Path(folder, "rows")
+    stored = list(store.read_rows(inner if inner.is_dir() else Path(folder)).values())
+    if not stored:
+        raise ValueError(
+            f"{folder} holds no rows of a sweep"
+            if Path(folder).is_dir()
+            else f"there is no folder {folder}"
+        )
+    runs = grouped(stored, lambda row: (row.instance, row.solver, row.seed))
+    kept = stored if superseded else [versions[0] for versions in runs.values()]
+    if len(kept) < len(stored):
+        warnings.warn(
+            f"{len(stored) - len(kept)} older rows of the same instances, solvers and seeds were "
+            "left out; superseded=True keeps them",
+            stacklevel=2,
+        )
+    by_instance = grouped(kept, lambda row: row.instance).values()
+    by_solver = (own for rows in by_instance for own in grouped(rows, lambda r: r.solver).values())
+    return Results(tuple(row for own in by_solver for row in own), reused=len(kept))
 
 
 def _seed_list(seeds: int | Iterable[int]) -> list[int]:

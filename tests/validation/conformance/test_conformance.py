@@ -4,10 +4,13 @@ import time
 import numpy as np
 import pytest
 from faults import FAULTS, SOUND
+from own_problems import Denoising
 
 import cvxmetric as cm
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.validation.conformance import edits
+from cvxmetric.validation.conformance.cases import METHODS
+from cvxmetric.validation.exchange.classes import our_problems
 from cvxmetric.validation.thinning import thinned
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -153,7 +156,10 @@ def test_thinning_counts_every_iteration_and_keeps_the_last(count):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"kind": cm.HierarchicalMetric}, "kind must be"),
+        ({"kind": cm.HM3L}, "kind must be"),
+        ({"kind": "pca"}, "kind must be"),
+        ({"kind": Denoising}, "no cases for a Denoising"),
+        ({"kind": "ITML", "extreme": 1}, "extreme is an option"),
         ({"solver": "pdhg"}, "unknown solver"),
         ({"eq3": True}, "eq3 is an option for MetricStep"),
         ({"extra": [3]}, "extra must hold"),
@@ -163,3 +169,62 @@ def test_thinning_counts_every_iteration_and_keeps_the_last(count):
 def test_bad_arguments_are_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         cm.conformance(**{"solver": "newton", "kind": "lasso"} | arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", METHODS)
+def test_a_sound_solver_passes_on_every_other_problem(kind):
+    report = cm.conformance(lambda problem: cm.solve(problem, tol=1e-5).x, kind, tol=1e-4)
+    assert report.passed, report
+    assert sum(row.passed for row in report.rows) >= 8, report
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_a_solver_that_does_nothing_fails_on_every_other_problem(kind):
+    report = cm.conformance(lambda p: p.initial_point(), kind, tol=1e-4, max_failures=1)
+    (failure,) = report.failures
+    small = cm.load_problem(failure.path)
+    assert type(small) is our_problems()[kind]
+    assert edits.n_pairs(small) <= 10
+    assert not cm.certify(small, small.initial_point()).within(1e-4)
+
+
+def test_a_users_class_is_checked_on_its_own_instances():
+    instances = [Denoising([0, 3, 1], 0.5), Denoising([2, 2], 0.5)]
+    assert cm.conformance("clarabel", Denoising, extra=instances).passed
+    report = cm.conformance(lambda problem: problem.y, Denoising, extra=instances)
+    assert [row.passed for row in report.rows] == [False, True]
+    assert cm.load_problem(report.failures[0].path).y.tolist() == [0, 3, 1]
+
+
+def test_a_case_that_we_cannot_prove_is_skipped_and_never_passed():
+    class WeakBound(Denoising):
+        def dual_bound(self, dual):
+            u, bound = super().dual_bound(dual)
+            return u, bound - (len(self.y) == 3)
+
+    hopeless, easy = WeakBound([0, 3, 1], 0.5), WeakBound([0, 3], 0.5)
+    report = cm.conformance("clarabel", WeakBound, extra=[hopeless, easy])
+    assert [(row.passed, row.skipped) for row in report.rows] == [(False, True), (True, False)]
+    assert (report.passed, report.failures) == (True, [])
+    assert "cannot prove" in repr(report)
+    assert "passed 1 of 2 cases at tol 1e-06; 1 skipped" in repr(report)
+    with pytest.raises(AssertionError, match="cannot prove"):
+        cm.assert_conforms("clarabel", WeakBound, extra=[hopeless])
+
+
+def test_a_slow_case_is_not_shrunk_and_a_wrong_one_still_is(capsys):
+    sizes = []
+
+    def solver(lasso):
+        sizes.append(len(lasso.z))
+        best, share = cm.solve(lasso, tol=1e-9).x, 1.0 if len(sizes) == 1 else 0.5
+        yield from (share * (1 - 1 / n) * best for n in range(1, 1000))
+
+    slow, wrong = cm.conformance(solver, "lasso", max_iter=100, max_failures=2).failures
+    assert (slow.slow, slow.shrunk, sizes[:2]) == (True, slow.problem, [12, 20])
+    assert not wrong.slow
+    assert len(wrong.shrunk.z) < 20
+    first, second, third = capsys.readouterr().err.splitlines()
+    assert first.endswith("planted, small: FAILED (gap, may only be slow)")
+    assert (second[:3], third) == ("[2/", "shrinking it")

@@ -14,7 +14,7 @@ SAMPLES = Path(__file__).with_name("samples")
 NAMES = ["eq3", "eq4", "doublets", "kernels", "whole"]
 VIEWS = [[[0, 0], [1, 0], [0, 2]], [[0, 1], [1, 1], [3, 1]]]
 PAIRS, LABELS = [[0, 1], [0, 2]], [1, -1]
-# What the files of format version 1 hold. They must never be written again.
+# What the sample files hold. They must never be written again.
 VERSION_1 = {
     "step": cm.MetricStep(VIEWS, PAIRS, LABELS, mu=0.25, beta=2, C=math.inf, alpha=0.75),
     "doublets": cm.GroupLasso.from_doublets(VIEWS, PAIRS, [-1, 1], 0.5),
@@ -52,8 +52,9 @@ def test_axes_of_length_one_survive(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", ["npz", "mat"])
 @pytest.mark.parametrize("name", VERSION_1)
-def test_problems_of_version_1(name, suffix):
-    stored = cm.load_problem(SAMPLES / f"v1-{name}.{suffix}")
+@pytest.mark.parametrize("version", [1, 2])
+def test_problems_of_each_version(version, name, suffix):
+    stored = cm.load_problem(SAMPLES / f"v{version}-{name}.{suffix}")
     assert_equal(content(stored), content(VERSION_1[name]))
 
 
@@ -74,7 +75,15 @@ def test_matlab_gets_cells_doubles_and_rows_from_1(tmp_path):
     assert [view.tolist() for view in stored["views"].ravel()] == VIEWS
 
 
-@pytest.mark.parametrize("x", [np.eye(2), [np.eye(2), np.ones(3)], (np.eye(1), [np.ones((1, 2))])])
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.eye(2),
+        [np.eye(2), np.ones(3)],
+        (np.eye(1), [np.ones((1, 2))]),
+        {"a b": np.eye(2), "file": [np.ones(1)]},
+    ],
+)
 @pytest.mark.parametrize("dual", [None, np.arange(3.0), (np.ones(2), np.array(0.5))])
 def test_a_solution_keeps_its_shape_and_every_field(optima, tmp_path, x, dual):
     solution = replace(optima["eq4"], x=x, dual=dual, lower_bound=-math.inf, message="é")
@@ -91,8 +100,8 @@ def test_what_cannot_be_stored_is_refused(problems, optima, tmp_path, monkeypatc
 
     with pytest.raises(ValueError, match="cannot save a Tweaked: only MetricStep"):
         cm.save(Tweaked(VIEWS, PAIRS, LABELS), tmp_path / "p.npz")
-    with pytest.raises(ValueError, match="whose x_1 is a dict"):
-        cm.save(replace(optima["eq4"], x=[np.eye(2), {}]), tmp_path / "s.npz")
+    with pytest.raises(ValueError, match="x_1 is a set"):
+        cm.save(replace(optima["eq4"], x=[np.eye(2), set()]), tmp_path / "s.npz")
     with pytest.raises(ValueError, match=r"must end in \.npz or \.mat"):
         cm.save(problems["eq4"], tmp_path / "p.pkl")
     monkeypatch.setattr(limits, "MOST_NUMBERS", 50)
@@ -117,7 +126,7 @@ def test_a_failed_save_leaves_the_old_file(problems, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2, "kind": "Future"}, "version is 2.*upgrade"),
+        ({"version": 3, "kind": "Future"}, "version is 3.*upgrade"),
         ({"version": "one"}, "'version' is not one number"),
         ({"format": None}, "not written by cvxmetric"),
         ({"kind": "Other"}, "unknown kind of problem, 'Other'"),
@@ -125,6 +134,11 @@ def test_a_failed_save_leaves_the_old_file(problems, tmp_path, monkeypatch):
         ({"n_views": 10**15}, "'views_2' is missing"),
         ({"pairs": [[0, 99]]}, "out of range"),
         ({"mu": np.array([{}])}, "pickled"),
+        ({"pairs": [[0, 1.5]]}, "not a whole number"),
+        ({"cvxmetric_layout": "{"}, "layout cannot be read"),
+        ({"cvxmetric_layout": "[" * 10**5}, "layout cannot be read"),
+        ({"cvxmetric_layout": '{"type": "set"}'}, "makes no sense"),
+        ({"kind": "GroupLasso"}, "do not make a GroupLasso"),
     ],
 )
 def test_a_newer_or_altered_file_is_refused(problems, tmp_path, changes, message):
@@ -142,8 +156,9 @@ def test_problems_and_solutions_are_told_apart():
 
 @pytest.mark.filterwarnings("ignore:.*not MATLAB data")
 @pytest.mark.parametrize("suffix", ["npz", "mat"])
-def test_damage_never_gives_another_problem(tmp_path, suffix):
-    whole, path = (SAMPLES / f"v1-step.{suffix}").read_bytes(), tmp_path / f"p.{suffix}"
+@pytest.mark.parametrize("version", [1, 2])
+def test_damage_never_gives_another_problem(tmp_path, version, suffix):
+    whole, path = (SAMPLES / f"v{version}-step.{suffix}").read_bytes(), tmp_path / f"p.{suffix}"
     refused = 0
     for k in range(0, len(whole) - 1, len(whole) // 100):
         path.write_bytes(whole[:k])

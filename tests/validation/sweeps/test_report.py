@@ -12,7 +12,7 @@ from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.sweeps.growth import size_series
 from cvxmetric.validation.sweeps.results import Results
 from cvxmetric.validation.sweeps.rows import Row, environment
-from cvxmetric.validation.sweeps.verdicts import Verdict, ratios_to_fastest
+from cvxmetric.validation.sweeps.summary import Summary, ratios_to_fastest
 
 AWKWARD = r"_<script>$\frac{$&100%"
 
@@ -62,7 +62,7 @@ def test_profile_ratios_by_hand():
 
 def test_a_quick_failure_does_not_lower_the_median_time():
     runs = [row("a", seconds=2), row("a", seconds=5), row("a", seconds=0.1, status="stalled")]
-    verdict = Verdict(runs)
+    verdict = Summary(runs)
     assert (verdict.seconds, verdict.gap, verdict.grade) == (5, 0.1, "short")
     assert verdict.status == "2 optimal, 1 stalled"
 

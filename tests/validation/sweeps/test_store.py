@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import cvxmetric as cm
 from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.sweeps.rows import Row
 from cvxmetric.validation.sweeps.store import read_rows, write_row
@@ -20,6 +21,24 @@ def test_version_1_is_still_read():
     assert solved.parameters == {"doublets": "8"}
     assert crashed.failed
     assert math.isnan(crashed.gap)
+
+
+def test_a_sweep_of_the_first_release_opens_with_its_report(tmp_path):
+    results = cm.load_sweep(Path(__file__).with_name("rows-v1"))
+    assert {row.solver for row in results.rows} == {"newton", "exits"}
+    assert "1 of 2 runs solved" in results.to_html()
+    for folder, cause in ((tmp_path, "holds no rows"), (tmp_path / "absent", "no folder")):
+        with pytest.raises(ValueError, match=cause):
+            cm.load_sweep(folder)
+
+
+def test_version_1_of_the_order_says_which_row_is_the_latest(tmp_path):
+    keys = [KEY, KEY[::-1]]
+    for key in keys:
+        write_row(tmp_path, key, ROW)
+    for order in (keys, keys[::-1]):
+        (tmp_path / "order.txt").write_text("cvxmetric-sweep-order 1\n{}\n{}\n".format(*order))
+        assert list(read_rows(tmp_path)) == order
 
 
 def test_a_row_comes_back_exactly_and_other_files_are_left(tmp_path):

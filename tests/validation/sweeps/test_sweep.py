@@ -1,15 +1,22 @@
+import cmath
 import math
+import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
-from functools import partial
+from dataclasses import replace
+from functools import partial, update_wrapper
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import cvxmetric as cm
 from cvxmetric.estimators.posing import small_problem
+from cvxmetric.validation.sweeps import supervisor
 from cvxmetric.validation.sweeps.entries import instance_entries, solver_entries
 from cvxmetric.validation.sweeps.plan import Plan
 from cvxmetric.validation.sweeps.rows import Row
@@ -117,6 +124,14 @@ def test_resuming_runs_only_what_is_missing_or_edited(users_folder):
     edited = sweep(seeds=2)
     assert edited.reused == 1
     assert [row.solved for row in edited.rows] == [True] * 4
+    with pytest.warns(UserWarning, match="1 older rows"):
+        assert cm.load_sweep("out").to_csv() == edited.to_csv()
+    assert len(cm.load_sweep("out", superseded=True).rows) == 5
+
+    (users_folder / "knobs.py").write_text("FACTOR = 0.0\n")
+    assert sweep().reused == 2
+    with pytest.warns(UserWarning, match="1 older rows"):
+        assert [row.solved for row in cm.load_sweep("out").rows] == [True, True, False, True]
 
 
 def test_failures_are_kept_until_retried_and_stale_rows_are_not(users_folder):
@@ -137,6 +152,30 @@ def test_failures_are_kept_until_retried_and_stale_rows_are_not(users_folder):
 def test_every_setting_is_part_of_the_key():
     def closure(factor):
         return lambda lasso: factor
+
+    def tagged(step):
+        def solver(lasso):
+            return solver.step
+
+        solver.step = step
+        return solver
+
+    def as_tuple(factor):
+        class Settings(NamedTuple):
+            step: int = 1
+
+            def __call__(self, lasso):
+                return factor * self.step
+
+        return Settings()
+
+    class Scaled:
+        def __init__(self, function, factor):
+            self.factor = factor
+            update_wrapper(self, function)
+
+        def __call__(self, lasso):
+            return self.factor * self.__wrapped__(lasso)
 
     lasso = cm.planted_lasso(8).problem
     variants = [
@@ -165,6 +204,11 @@ def test_every_setting_is_part_of_the_key():
                 lambda lasso, step=2: step,
                 partial(closure, factor=1),
                 partial(closure, factor=2),
+                *(make(k) for make in (tagged, as_tuple, partial(Scaled, len)) for k in (1, 2)),
+                *(closure(np.ma.array([1, 2], mask=[k, 0])) for k in (0, 1)),
+                *(closure(MappingProxyType({"step": k})) for k in (1, 2)),
+                *(closure(dict.fromkeys(order)) for order in ("ab", "ba")),
+                *map(closure, (math.sin, cmath.sin, "1", b"1", (1,), [1], {1})),
             )
         ),
     ]
@@ -172,6 +216,57 @@ def test_every_setting_is_part_of_the_key():
     assert len(set(found)) == len(variants)
     cm.solve(lasso)  # fills its caches, which are no setting
     assert found == [keys(**variant)[0] for variant in variants]
+
+
+SCRIPT = """
+import dataclasses, enum, functools, threading
+import numpy as np
+from cvxmetric.validation.sweeps.fingerprint import Fingerprint
+
+class Rule(enum.Enum):
+    FIXED = 1
+
+@dataclasses.dataclass
+class Solver:
+    rule: Rule = Rule.FIXED
+    lock = threading.Lock()
+
+    @functools.cached_property
+    def step(self):
+        return depth(3)
+
+    def __call__(self, lasso):
+        return self.step * np.linalg.norm(START) * (lasso in {"a", "b", "c", "d"})
+
+@functools.cache
+def depth(n):
+    return n and 1 + depth(n - 1)
+
+START = np.arange(6.0).reshape(2, 3).T
+print(Fingerprint(Solver()).digest)
+"""
+
+
+def test_a_script_has_the_same_key_in_every_process_and_at_every_line():
+    digests = {
+        subprocess.check_output(
+            [sys.executable, "-c", "\n" * k + SCRIPT], env=os.environ | {"PYTHONHASHSEED": str(k)}
+        )
+        for k in (1, 2)
+    }
+    assert len(digests) == 1
+
+
+def test_a_spawned_run_imports_cvxpy_before_its_clock_starts(monkeypatch):
+    def tells(lasso):
+        raise ValueError(sorted({"cvxpy", "scs"} & sys.modules.keys()))
+
+    settings = Row("", "", 0, tol=1e-6, max_time=60.0)
+    conic, own = Plan(instance_entries(SMALL), solver_entries(["scs", tells]), [0], settings).jobs
+    monkeypatch.setattr(supervisor, "CONTEXT", multiprocessing.get_context("spawn"))
+    line, _other_end = multiprocessing.Pipe()
+    row = supervisor._supervised(replace(own, imports=conic.imports), line)
+    assert row.message.endswith("['cvxpy', 'scs']")
 
 
 def test_a_reinstalled_solver_of_the_same_version_has_a_new_key(users_folder):

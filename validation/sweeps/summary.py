@@ -26,7 +26,7 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Ro
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Summary:
     """One solver on one instance, over all seeds."""
 
     rows: Sequence[Row]
@@ -74,10 +74,10 @@ class Verdict:
         ]
 
 
-def verdicts(rows: Iterable[Row]) -> dict[tuple[str, str], Verdict]:
+def summaries(rows: Iterable[Row]) -> dict[tuple[str, str], Summary]:
     """By instance and solver."""
     groups = grouped(rows, lambda row: (row.instance, row.solver))
-    return {pair: Verdict(group) for pair, group in groups.items()}
+    return {pair: Summary(group) for pair, group in groups.items()}
 
 
 def ratios_to_fastest(rows: Sequence[Row]) -> dict[str, list[float]]:
