@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import warnings
+
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.neighbors import NearestNeighbors
@@ -14,6 +17,19 @@ SVMS = {"linear SVM": "linear", "RBF SVM": "rbf"}
 CLASSIFIERS = (*(f"{k}-NN" for k in NEIGHBOURS), *SVMS)
 SVM_PENALTY = 10.0
 GRAM_SAMPLES = 8_000  # up to here a stored kernel is far faster than libsvm's own
+
+
+def known_classifier(given: str) -> str:
+    """The column that `given` means, whatever its case, spaces and hyphens: "linear-svm"."""
+    for name in CLASSIFIERS:
+        if re.sub(r"[\W_]", "", name).lower() == re.sub(r"[\W_]", "", str(given)).lower():
+            return name
+    raise ValueError(f"unknown classifier {given!r}; known: {', '.join(CLASSIFIERS)}")
+
+
+def sample_weights(y: Indices) -> Array:
+    """Weights under which every class counts alike, which gives the mean per-class accuracy."""
+    return 1 / np.bincount(y)[y]
 
 
 def by_neighbours(train: Array, y: Indices, test: Array) -> dict[str, Indices]:
@@ -38,5 +54,8 @@ def by_svms(train: Array, y: Indices, test: Array) -> dict[str, Indices]:
             known = pairwise_kernels(train, metric=kernel, filter_params=True, gamma=1.0)
             new = pairwise_kernels(test, train, metric=kernel, filter_params=True, gamma=1.0)
             kernel = "precomputed"
-        predictions[name] = SVC(C=SVM_PENALTY, kernel=kernel, gamma=1.0).fit(known, y).predict(new)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The number of unique classes")  # they are classes
+            model = SVC(C=SVM_PENALTY, kernel=kernel, gamma=1.0).fit(known, y)
+        predictions[name] = model.predict(new)
     return predictions

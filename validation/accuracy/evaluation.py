@@ -1,4 +1,4 @@
-"""The papers' accuracy tables for any data set, method and rival, on the same seeded splits."""
+"""The papers' accuracy tables for any data set, method and rival, on the same splits."""
 
 from __future__ import annotations
 
@@ -9,110 +9,205 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from sklearn.utils.validation import column_or_1d
 
 from cvxmetric.datasets import Dataset, load
-from cvxmetric.estimators.inputs import checked_views, class_numbers, dense
-from cvxmetric.estimators.methods import OURS
-from cvxmetric.estimators.scaling import ViewScaling
-from cvxmetric.formulations.checks import Array, Indices, as_count
+from cvxmetric.estimators.inputs import as_flag, checked_views, class_numbers
+from cvxmetric.estimators.methods import OURS, canonical_name
+from cvxmetric.formulations.checks import Indices
+from cvxmetric.validation.accuracy import splits as splitting
+from cvxmetric.validation.accuracy.classifiers import known_classifier
+from cvxmetric.validation.accuracy.grids import candidates_by_title
 from cvxmetric.validation.accuracy.learners import Learner, named_learners
+from cvxmetric.validation.accuracy.protocol import Protocol
 from cvxmetric.validation.accuracy.report import Evaluation
 from cvxmetric.validation.accuracy.rivals import RIVALS
+from cvxmetric.validation.accuracy.running import Case, finished_rows
 from cvxmetric.validation.accuracy.scores import Row
-from cvxmetric.validation.accuracy.trial import (
-    PICTURE_SAMPLES,
-    Split,
-    Trial,
-    few_columns,
-    run_trial,
-)
+from cvxmetric.validation.accuracy.trial import run_trial
 from cvxmetric.validation.tables import printable
 
-MOST_SPLITS = 1_000
-LARGEST_SEED = 2**32 - 1  # scikit-learn's
+SPLITS, TEST_SIZE = 5, 0.2
+UNCHOSEN = (*OURS,)  # an object of its own, so that naming the same two methods can be told apart
 
 
 def evaluate(
     data: Any = "handwritten",
-    methods: Learner | Iterable[Learner] | Mapping[str, Learner] = OURS,
+    methods: Learner | Iterable[Learner] | Mapping[str, Learner] = UNCHOSEN,
     *,
     y: Any = None,
-    splits: int = 5,
-    test_size: float = 0.2,
+    splits: int = SPLITS,
+    test_size: float = TEST_SIZE,
     seed: int = 0,
     rivals: bool = True,
     each_view: bool = True,
     n_jobs: int = 1,
     verbose: bool = False,
+    published: bool | None = None,
+    cv: Any = None,
+    groups: Any = None,
+    tune: bool = False,
+    grid: Mapping[str, Any] | None = None,
+    inner_cv: Any = 3,
+    per_class: bool = False,
+    classifier: str = "1-NN",
+    baseline: str | None = None,
+    missing_views: bool = False,
 ) -> Evaluation:
-    """Accuracy of k-NN and SVMs after each method, over stratified splits with seeds from `seed`.
+    """The accuracy of k-NN and SVMs after each method, all on the same splits.
 
-    `data` is a `Dataset`, a path, or a list of views with their labels in `y`. `methods` are names,
-    "all" or scikit-learn transformers; a dict gives them titles. `rivals` adds scaled Euclidean
-    distance, NCA and LDA. With `each_view`, the methods and the Euclidean distance are also fitted
-    to each view alone. Nothing is fitted on a test part. A method that raises is a failed row.
+    Nothing is fitted or tuned on a test part. A method that raises gives a failed row.
+
+    Parameters
+    ----------
+    data : Dataset, path, or list of arrays
+        A list holds the views, dense or sparse, and needs `y`.
+    methods : name, transformer, or a list or dict of them
+        A name may set parameters, as in "HM3L(C=0.1)"; "all" is every method. A dict gives the
+        rows their titles. The default is HM3L and MTSRML, with their `published` forms.
+    y : array of shape (n_samples,), optional
+        Class labels, in place of the data set's own.
+    splits, test_size : int, float
+        How many stratified splits to draw, and the share of the samples that each holds out.
+    seed : int
+        Split j is drawn, and its methods are seeded, with `seed` + j.
+    rivals : bool
+        Add scaled Euclidean distance, NCA and LDA.
+    each_view : bool
+        Also fit the methods and the Euclidean distance to each view alone.
+    n_jobs : int
+        Processes; -1 uses all cores.
+    verbose : bool
+        Print each row on standard error as it finishes.
+    published : bool, optional
+        Add "HM3L-published" and "MTSRML-published", the papers' methods without our additions,
+        beside ours. By default they are added if `methods` is left out or is "all".
+    cv : int, splitter, or list of (train, test), optional
+        In place of `splits` and `test_size`: a number of stratified folds, any scikit-learn
+        splitter, or row numbers or masks. A fixed split is ``[(train, test)]``.
+    groups : array of shape (n_samples,), optional
+        No group is ever in both parts, in tuning either. Without `cv`, each split leaves out one
+        group of each class at random or, if groups span classes, `test_size` of the groups.
+    tune : bool
+        Tune each method and rival on its stated grid, anew within each training part. A parameter
+        that you have set is left as it is.
+    grid : dict, optional
+        Your own grids by row, each as `GridSearchCV` takes it: ``{"HM3L": {"C": [0.1, 1]}}``.
+        These rows are tuned with or without `tune`.
+    inner_cv : int or splitter
+        The folds of tuning.
+    per_class : bool
+        Score by the mean of the classes' accuracies, in tuning too.
+    classifier : str
+        The column that tuning maximises and differences compare, such as "linear SVM".
+    baseline : str, optional
+        The row from which the differences are taken; by default the first.
+    missing_views : bool
+        Accept samples whose whole view is NaN. A view alone is scored on the samples that have it.
+
+    Returns
+    -------
+    Evaluation
+        It prints as tables, and writes CSV, LaTeX, JSON and plots.
+
+    Raises
+    ------
+    KeyboardInterrupt
+        On Ctrl-C. The exception's attribute `evaluation` holds the rows that had finished.
     """
-    dataset = _as_dataset(data, y)
-    class_numbers(dataset.y, len(dataset.views[0]))  # refuses labels that no method could use
+    missing_views = as_flag(missing_views, "missing_views")
+    dataset = _as_dataset(data, y, missing_views)
+    class_numbers(dataset.y, dataset.views[0].shape[0])  # refuses labels that no method could use
     names, classes = np.unique(dataset.y, return_inverse=True)
-    parts = [Split.stratified(classes, s, test_size) for s in _seeds(seed, splits)]
+    groups = None if groups is None else splitting.group_numbers(groups, len(classes))
+    parts, description = _splits(classes, groups, cv, splits, test_size, seed)
     if not isinstance(n_jobs, Integral) or (n_jobs < 1 and n_jobs != -1):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all cores: {n_jobs!r}")
-    chosen = named_learners(methods)
+    classifier = known_classifier(classifier)
+
+    chosen = named_learners(
+        methods, True if published is None and methods is UNCHOSEN else published
+    )
     learners = ({name: name for name in RIVALS} if rivals else {}) | chosen
     if not learners:
         raise ValueError("there is nothing to evaluate: name a method, or keep the rivals")
-
-    cases: list[tuple[str, int | None]] = [(title, None) for title in learners]
-    if each_view and len(dataset.views) > 1:
-        alone = [title for title in learners if title in chosen or title == "Euclidean"]
-        cases += [(title, k) for k in range(len(dataset.views)) for title in alone]
-    trials = Parallel(n_jobs, return_as="generator")(
-        delayed(_trial)(learners[title], dataset.views, k, classes, part, part is parts[0])
-        for title, k in cases
-        for part in parts
+    grids = candidates_by_title(learners, as_flag(tune, "tune"), grid)
+    if any(len(candidates) > 1 for candidates in grids.values()):
+        parts = [splitting.with_folds(part, inner_cv, classes, groups) for part in parts]
+    per_class, baseline = as_flag(per_class, "per_class"), _baseline(baseline, learners)
+    protocol = Protocol(
+        tuple(parts), description, groups, per_class, classifier, baseline, missing_views
     )
-    rows = []
-    for title, k in cases:
-        view = None if k is None else dataset.view_names[k]
-        rows.append(Row(title, view, tuple(next(trials) for _ in parts)))
-        if verbose:
-            print(printable(f"[{len(rows)}/{len(cases)}] {rows[-1]}"), file=sys.stderr, flush=True)
-    next(trials, None)  # lets joblib finish
-    before = _before_learning(dataset.views, parts[0])
-    return Evaluation(dataset.name, names.tolist(), classes, test_size, tuple(rows), before)
+
+    cases = [Case(title, learners[title], grids[title], dataset.views) for title in learners]
+    if each_view and len(dataset.views) > 1:
+        cases += [
+            Case(title, learners[title], grids[title], [view], name)
+            for name, view in zip(dataset.view_names, dataset.views, strict=True)
+            for title in learners
+            if title in chosen or title == "Euclidean"
+        ]
+    if cv is not None or groups is not None:
+        test_size = float(np.mean([len(part.test) for part in parts])) / len(classes)
+    options: dict[str, Any] = {"per_class": per_class, "missing_views": missing_views}
+    rows: dict[int, Row] = {}
+    unlearned = None
+
+    def so_far() -> Evaluation:
+        done = tuple(rows[i] for i in sorted(rows))
+        left = tuple((case.title, case.view) for i, case in enumerate(cases) if i not in rows)
+        about = dataset.name, names.tolist(), classes, test_size
+        return Evaluation(*about, done, protocol, left, unlearned)
+
+    try:
+        unlearned = run_trial(
+            "Euclidean", dataset.views, classes, parts[0], svms=False, picture=True, **options
+        )
+        for i, row in finished_rows(cases, classes, protocol, n_jobs):
+            rows[i] = row
+            if verbose:
+                print(printable(f"[{len(rows)}/{len(cases)}] {row}"), file=sys.stderr, flush=True)
+    except KeyboardInterrupt as interruption:
+        vars(interruption)["evaluation"] = finished = so_far()
+        interruption.add_note(f"{finished}\n\nThese rows are in this exception's `evaluation`.")
+        raise
+    return so_far()
 
 
-def _before_learning(views: list[Array], split: Split) -> Array:
-    shown = split.test[:PICTURE_SAMPLES]
-    return few_columns(np.hstack([ViewScaling.fit(v[split.train]).apply(v[shown]) for v in views]))
+def _splits(
+    y: Indices, groups: Indices | None, cv: Any, count: int, test_size: float, seed: int
+) -> tuple[list[splitting.Split], str]:
+    if cv is not None:
+        if (count, test_size) != (SPLITS, TEST_SIZE):
+            raise ValueError("cv or a fixed split sets the splits: leave out splits and test_size")
+        return splitting.given_splits(cv, y, groups, seed)
+    if (
+        groups is not None
+        and test_size != TEST_SIZE
+        and splitting.groups_lie_within_classes(y, groups)
+    ):
+        raise ValueError(
+            "one group of each class is left out, whatever test_size is: leave it out, or give "
+            f"GroupShuffleSplit(test_size={test_size}) as cv"
+        )
+    return splitting.drawn_splits(y, groups, count, test_size, seed)
 
 
-def _trial(
-    learner: Learner, views: list[Array], k: int | None, y: Indices, split: Split, first: bool
-) -> Trial:
-    if k is None:
-        return run_trial(learner, views, y, split, picture=first)
-    return run_trial(learner, [views[k]], y, split)
+def _baseline(given: str | None, learners: Mapping[str, Learner]) -> str:
+    if given is None:
+        return next(iter(learners))
+    try:
+        return given if given in learners else canonical_name(str(given), tuple(learners))
+    except ValueError:
+        raise ValueError(f"the baseline {given!r} is no row: {', '.join(learners)}") from None
 
 
-def _seeds(first: int, count: int) -> range:
-    first, count = as_count(first, "seed", least=0), as_count(count, "splits")
-    if count > MOST_SPLITS:
-        raise ValueError(f"splits must be at most {MOST_SPLITS:,}, not {count:,}")
-    if first + count - 1 > LARGEST_SEED:
-        raise ValueError(f"seeds must be at most {LARGEST_SEED}: lower seed")
-    return range(first, first + count)
-
-
-def _as_dataset(data: Any, y: Any) -> Dataset:
+def _as_dataset(data: Any, y: Any, missing_views: bool) -> Dataset:
     if isinstance(data, str | os.PathLike):
-        data = load(data)
+        data = load(data, missing_views=missing_views)
     if not isinstance(data, Dataset):
         if y is None or not isinstance(data, list | tuple) or not data:
             raise ValueError("data must be a Dataset, a path, or a list of views with labels in y")
         data = Dataset("data", list(data), [f"view{k}" for k in range(len(data))], y)
-    views = [dense(view) for view in checked_views(data.views)]
+    views = checked_views(data.views)
     return Dataset(data.name, views, data.view_names, column_or_1d(data.y if y is None else y))

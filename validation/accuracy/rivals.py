@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
@@ -21,15 +23,28 @@ class Euclidean(MetricLearner):
 
     _joint, _reduce_to_span = True, False
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """The classes play no part, so any will do: one sample each, for example."""
+        return self.fit_pairs(X, [[0, 1]], [-1])
+
     def _learn(self, data: Training) -> list[Array]:
         return [np.empty((self.n_features_in_, 0))]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_features_in_
 
     def _embed(self, views: list[Matrix]) -> Array:
         return self._blocks_[0].features(views)
 
 
 class NCA(MetricLearner):
-    """scikit-learn's NCA with its defaults. Large data is cut to its principal components."""
+    """scikit-learn's NCA with its defaults. Large data is cut to its principal components.
+
+    `iterations` is its `max_iter`: stopping early is the only regulariser that it has.
+    """
+
+    iterations: int = 50
 
     _joint, _reduce_to_span = True, False
 
@@ -40,17 +55,21 @@ class NCA(MetricLearner):
             axes = principal_axes(X, NCA_COMPONENTS)
         else:
             axes = principal_axes(X) if X.shape[1] >= len(X) else np.eye(X.shape[1])
-        model = NeighborhoodComponentsAnalysis().fit(X @ axes, data.classes[rows])
+        model = NeighborhoodComponentsAnalysis(max_iter=self.iterations)
+        model.fit(X @ axes, data.classes[rows])
         return [axes @ model.components_.T]
 
 
 class LDA(MetricLearner):
-    """scikit-learn's LDA with shrinkage 0.5, within the span of the training sample."""
+    """scikit-learn's LDA with `shrinkage`, within the span of the training sample."""
+
+    shrinkage: float = 0.5
 
     _joint = True
 
     def _learn(self, data: Training) -> list[Array]:
-        model = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.5).fit(data.X, data.classes)
+        model = LinearDiscriminantAnalysis(solver="eigen", shrinkage=self.shrinkage)
+        model.fit(data.X, data.classes)
         return [model.scalings_[:, : data.classes.max()]]
 
 

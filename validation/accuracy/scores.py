@@ -3,28 +3,66 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.validation.accuracy.classifiers import CLASSIFIERS
+from cvxmetric.formulations.checks import Array, Indices, as_number
+from cvxmetric.validation.accuracy.classifiers import known_classifier, sample_weights
+from cvxmetric.validation.accuracy.differences import Difference, over_samples, over_splits
+from cvxmetric.validation.accuracy.forms import Form
+from cvxmetric.validation.accuracy.grids import Candidates
+from cvxmetric.validation.accuracy.protocol import Protocol
 from cvxmetric.validation.accuracy.trial import Trial
-
-if TYPE_CHECKING:
-    pass
 
 TOGETHER = "all views"
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One method on one view, or on all together (`view` is None), with a trial for each split."""
+    """One method on one view, or on all together.
+
+    Attributes
+    ----------
+    method : str
+        The row's title.
+    view : str or None
+        The view's name, or None for all views together.
+    trials : tuple of Trial
+        One for each split, with its `split.train` and `split.test` rows.
+    grid : tuple of dict
+        The candidates of tuning; empty if the row is not tuned.
+    """
 
     method: str
     view: str | None
     trials: tuple[Trial, ...]
+    grid: Candidates = ()
+
+    @property
+    def form(self) -> str:
+        """One of "as published", "our additions", "our reading", "our reading and additions".
+
+        It is empty for a rival or a transformer of your own.
+        """
+        return str(self._form)
+
+    @property
+    def additions(self) -> list[str]:
+        """The steps of ours that were on in any of the row's fits."""
+        return list(self._form.additions)
+
+    @property
+    def our_reading(self) -> bool:
+        """Whether we could not check the method against its paper."""
+        return self._form.our_reading
+
+    @property
+    def chosen(self) -> list[Mapping[str, Any]]:
+        """The candidate that tuning chose on each split."""
+        return [trial.parameters for trial in self._finished] if self.grid else []
 
     @property
     def error(self) -> str:
@@ -33,20 +71,33 @@ class Row:
         return next(failed, "")
 
     def scores(self, classifier: str = "1-NN") -> list[float]:
-        """The accuracy on each split; none for a k beyond the size of the training part."""
-        if classifier not in CLASSIFIERS:
-            raise ValueError(f"unknown classifier {classifier!r}; known: {', '.join(CLASSIFIERS)}")
-        return [t.accuracy[classifier] for t in self._finished if classifier in t.accuracy]
+        """The accuracy on each split.
+
+        Parameters
+        ----------
+        classifier : str
+            "1-NN", "3-NN", "5-NN", "10-NN", "20-NN", "linear SVM" or "RBF SVM".
+
+        Returns
+        -------
+        list of float
+            Empty if the row failed, or if k is beyond the size of a training part.
+        """
+        classifier = known_classifier(classifier)
+        found = [t.accuracy[classifier] for t in self._finished if classifier in t.accuracy]
+        return found if len(found) == len(self.trials) else []
 
     def mean(self, classifier: str = "1-NN") -> float:
+        """The mean of `scores`; NaN if there are none."""
         return float(np.mean(self.scores(classifier) or math.nan))
 
     def std(self, classifier: str = "1-NN") -> float:
+        """The standard deviation of `scores`, with their number as the divisor."""
         return float(np.std(self.scores(classifier) or math.nan))
 
     @property
     def fit_seconds(self) -> float:
-        """The mean over the splits."""
+        """The mean over the splits. Tuning is not included."""
         return float(np.mean([trial.seconds for trial in self._finished] or math.nan))
 
     @property
@@ -56,36 +107,52 @@ class Row:
 
     @property
     def status(self) -> str:
+        """How the solver's runs ended, or "failed"."""
         return "failed" if self.error else "/".join(sorted({t.status for t in self.trials}))
+
+    @property
+    def _form(self) -> Form:
+        return Form.joined(trial.form for trial in self.trials)
 
     @property
     def _finished(self) -> tuple[Trial, ...]:
         return () if self.error else self.trials
 
     def __repr__(self) -> str:
-        return f"{row_title(self)}: " + ("failed" if self.error else f"1-NN {spread(self, '1-NN')}")
+        figure = "failed" if self.error else f"1-NN {spread(self, '1-NN')}"
+        return f"{row_title(self)}: {figure}" + (f" ({self.form})" if self.form else "")
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """`classes[y[i]]` is the label of sample i."""
+    """The figures of an `Evaluation`, which describes the fields."""
 
     name: str
     classes: list[Any]
     y: Indices
     test_size: float
     rows: tuple[Row, ...]
-    before: Array  # the samples of the first trials' pictures, scaled and no more
+    protocol: Protocol
+    unfinished: tuple[tuple[str, str | None], ...]
+    unlearned: Trial | None
+
+    @property
+    def before(self) -> Array | None:
+        """The test samples of the first trials' pictures, scaled and no more."""
+        return None if self.unlearned is None else self.unlearned.picture
 
     @property
     def failed(self) -> list[Row]:
+        """The rows whose method raised an error."""
         return [row for row in self.rows if row.error]
 
     @property
     def seeds(self) -> list[int]:
-        return [trial.split.seed for trial in self.rows[0].trials]
+        """The seed of each split's fits."""
+        return [split.seed for split in self.protocol.splits]
 
     def row(self, method: str, view: str | None = None) -> Row:
+        """The row of this title, on the named view alone or on all together."""
         for row in self.rows:
             if (row.method, row.view) == (method, view):
                 return row
@@ -98,6 +165,55 @@ class Scores:
             np.add.at(counts, (self.y[trial.split.test], np.asarray(trial.predicted)), 1)
         return counts
 
+    def difference(
+        self,
+        method: str,
+        baseline: str,
+        classifier: str | None = None,
+        *,
+        view: str | None = None,
+        level: float = 0.95,
+    ) -> Difference:
+        """The accuracy of one row less that of another, split by split.
+
+        Over J splits the variance of the mean is taken to be s^2 (1 / J + n_test / n_train), which
+        allows for their overlap (Nadeau and Bengio, Machine Learning 52, 2003). With one split the
+        interval is over its test samples, or their groups, and holds for that training part only.
+
+        Parameters
+        ----------
+        method, baseline : str
+            The two rows' titles.
+        classifier : str, optional
+            By default the one that `evaluate` was given.
+        view : str, optional
+            Compare the two on this view alone.
+        level : float
+            The interval's confidence.
+
+        Returns
+        -------
+        Difference
+            `mean`, `low`, `high` and `p_value`. The last three are NaN if the differences do not
+            vary, and all four if a row has no figures.
+        """
+        if not 0 < as_number(level, "level") < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level:g}")
+        classifier = known_classifier(classifier or self.protocol.classifier)
+        groups = self.protocol.groups
+        one, other = self.row(method, view), self.row(baseline, view)
+        if not (one.scores(classifier) and other.scores(classifier)):
+            return Difference(*[math.nan] * 4)
+        parts = [trial.split for trial in one.trials]
+        if len(parts) > 1:
+            ratio = sum(len(p.test) for p in parts) / sum(len(p.train) for p in parts)
+            gains = np.subtract(one.scores(classifier), other.scores(classifier))
+            return over_splits(gains.tolist(), ratio, level)
+        test = parts[0].test
+        gains = 1.0 * one.trials[0].correct[classifier] - other.trials[0].correct[classifier]
+        weights = sample_weights(self.y[test]) if self.protocol.per_class else np.ones(len(test))
+        return over_samples(gains, weights, test if groups is None else groups[test], level)
+
 
 def row_title(row: Row) -> str:
     return f"{row.method} on {row.view or TOGETHER}"
@@ -105,4 +221,6 @@ def row_title(row: Row) -> str:
 
 def spread(row: Row, classifier: str) -> str | None:
     mean, std = row.mean(classifier), row.std(classifier)
-    return None if math.isnan(mean) else f"{mean:.3f}±{std:.3f}"
+    if math.isnan(mean):
+        return None
+    return f"{mean:.3f}±{std:.3f}" if len(row.trials) > 1 else f"{mean:.3f}"

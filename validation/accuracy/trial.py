@@ -5,49 +5,38 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 import numpy as np
-from sklearn.model_selection import train_test_split
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import get_tags
 
-from cvxmetric.estimators.inputs import dense
-from cvxmetric.formulations.checks import Array, Indices, as_floats, as_number
+from cvxmetric.estimators.base import MetricLearner
+from cvxmetric.estimators.hm3l import HM3L
+from cvxmetric.estimators.inputs import Matrix, dense
+from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.operators.principal_axes import principal_axes
-from cvxmetric.solvers.solution import Record
-from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms
-from cvxmetric.validation.accuracy.learners import Learner, build
+from cvxmetric.solvers.hierarchical.training_run import training_run
+from cvxmetric.solvers.solution import Record, Status
+from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms, sample_weights
+from cvxmetric.validation.accuracy.forms import Form
+from cvxmetric.validation.accuracy.learners import Learner, build, first_step
+from cvxmetric.validation.accuracy.splits import Split
 
-PICTURE_SAMPLES, PICTURE_COMPONENTS = 500, 50
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    seed: int
-    train: Indices
-    test: Indices
-
-    @classmethod
-    def stratified(cls, y: Indices, seed: int, test_size: float = 0.2) -> Split:
-        """scikit-learn's stratified split. A class of one sample stays in the training part."""
-        if not 0 < as_number(test_size, "test_size") < 1:
-            raise ValueError(f"test_size must lie between 0 and 1, not {test_size:g}")
-        alone = np.bincount(y)[y] == 1
-        rows = np.flatnonzero(~alone)
-        n_classes, n_test = len(np.unique(y[rows])), math.ceil(test_size * len(rows))
-        if min(n_test, len(rows) - n_test) < n_classes:
-            raise ValueError(
-                f"test_size {test_size:g} splits {len(rows)} samples into {len(rows) - n_test} and "
-                f"{n_test}, but each part needs one for each of the {n_classes} classes"
-            )
-        train, test = train_test_split(rows, test_size=n_test, stratify=y[rows], random_state=seed)
-        return cls(seed, np.r_[train, np.flatnonzero(alone)], test)
+PICTURE_SAMPLES, PICTURE_COMPONENTS = 500, 50  # samples of each part; more slow t-SNE down
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """What one fit gave. The pictures and `costs` are kept for the first split only."""
+
     split: Split
-    error: str = ""  # why the method failed; nothing else is set then
+    error: str = ""  # why the method failed; there are no figures then
     notes: tuple[str, ...] = ()  # its warnings
     accuracy: dict[str, float] = field(default_factory=dict)  # by classifier
     seconds: float = math.nan
@@ -56,48 +45,120 @@ class Trial:
     gap: float = math.nan
     history: tuple[Record, ...] = ()
     predicted: Indices | None = None  # by 1-NN
-    picture: Array | None = None  # the first test samples, embedded
+    picture: Array | None = None  # the test samples that are `pictured`, embedded
+    train_picture: Array | None = None
+    correct: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # for each test sample
+    form: Form = field(default_factory=Form)
+    stopped_by_design: bool = False
+    costs: tuple[float, ...] = ()  # eq. 5 at the start of Algorithm 1 and at each raw iterate
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # those that tuning chose
+    inner_scores: tuple[float, ...] = ()  # of each candidate; NaN if it failed
 
 
 def run_trial(
     learner: Learner,
-    views: Sequence[Array],
+    views: Sequence[Matrix],
     y: Indices,
     split: Split,
     *,
     svms: bool = True,
     picture: bool = False,
+    per_class: bool = False,
+    missing_views: bool = False,
+    parameters: Mapping[str, Any] | None = None,
 ) -> Trial:
     """A method that raises gives a trial with its `error`, so that other rows still finish."""
-    train, test = (np.hstack([v[rows] for v in views]) for rows in (split.train, split.test))
-    known = y[split.train]
+    known, truth, form = y[split.train], y[split.test], Form()
     try:
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always", UserWarning)
-            model = build(learner, [view.shape[1] for view in views], split.seed)
-            wall, cpu = time.perf_counter(), time.process_time()
-            model.fit(train, known)
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            train, test = (as_floats(dense(model.transform(X)), "output") for X in (train, test))
+            widths = [view.shape[1] for view in views]
+            model = build(learner, widths, split.seed, parameters, missing_views)
+            form = Form.of(model)
+            train, test, wall, cpu = _embedded(model, views, known, split)
         predictions = by_neighbours(train, known, test)
         predictions |= by_svms(train, known, test) if svms else {}
     except Exception as error:
-        return Trial(split, f"{type(error).__name__}: {' '.join(str(error).split())}")
-    solution = getattr(model[-1] if hasattr(model, "steps") else model, "solution_", None)
+        return Trial(split, f"{type(error).__name__}: {' '.join(str(error).split())}", form=form)
+    last = model[-1] if hasattr(model, "steps") else model
+    solution = getattr(last, "solution_", None)
+    status = str(getattr(solution, "status", ""))
+    warned = any(issubclass(note.category, ConvergenceWarning) for note in notes)
+    correct = {name: guesses == truth for name, guesses in predictions.items()}
+    weights = sample_weights(truth) if per_class else None
+    pictures = _pictures(test, train, split) if picture else (None, None)
     return Trial(
         split,
         notes=tuple(str(note.message) for note in notes),
-        accuracy={name: float(np.mean(p == y[split.test])) for name, p in predictions.items()},
+        accuracy={name: float(np.average(hits, weights=weights)) for name, hits in correct.items()},
         seconds=wall,
         cpu_seconds=cpu,
-        status=str(getattr(solution, "status", "")),
+        status=status,
         gap=getattr(solution, "gap", math.nan),
         history=getattr(solution, "history", ()),
         predicted=predictions["1-NN"],
-        picture=few_columns(test[:PICTURE_SAMPLES]) if picture else None,
+        picture=pictures[0],
+        train_picture=pictures[1],
+        correct=correct,
+        form=Form.of(model),
+        stopped_by_design=status == Status.ITERATION_LIMIT and not warned,
+        costs=_raw_costs(last) if picture else (),
+        parameters=parameters or {},
     )
 
 
-def few_columns(points: Array) -> Array:
-    centred = points - points.mean(axis=0)
-    return centred @ principal_axes(centred, PICTURE_COMPONENTS)
+def pictured(rows: Indices) -> Indices:
+    """The positions in a part that a picture shows. Rows in order are often sorted by class."""
+    count = min(len(rows), PICTURE_SAMPLES)
+    last = len(rows) if (np.diff(rows) > 0).all() else count
+    return np.arange(count) * last // count
+
+
+def _embedded(
+    model: Any, views: Sequence[Matrix], known: Indices, split: Split
+) -> tuple[Array, Array, float, float]:
+    """Both parts after the fit, and the fit's wall and CPU seconds."""
+
+    def attempt(join: Any) -> tuple[Array, Array, float, float]:
+        parts = [join([view[rows] for view in views]) for rows in (split.train, split.test)]
+        wall, cpu = time.perf_counter(), time.process_time()
+        model.fit(parts[0], known)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        train, test = (as_floats(dense(model.transform(X)), "output") for X in parts)
+        return train, test, wall, cpu
+
+    first = first_step(model)
+    if any(map(sparse.issparse, views)):
+        if isinstance(first, MetricLearner):
+            return attempt(list)
+        if hasattr(first, "__sklearn_tags__") and get_tags(first).input_tags.sparse:
+            try:
+                return attempt(lambda parts: sparse.hstack(parts, format="csr"))
+            except (TypeError, ValueError):
+                pass  # the tag promises too much for some settings, such as PCA(0.95)
+    return attempt(lambda parts: np.hstack([dense(part) for part in parts]))
+
+
+def _pictures(test: Array, train: Array, split: Split) -> tuple[Array, Array]:
+    shown = test[pictured(split.test)]
+    points = np.vstack([shown, train[pictured(split.train)]])
+    points -= points.mean(axis=0)
+    points = points @ principal_axes(points, PICTURE_COMPONENTS)
+    return points[: len(shown)], points[len(shown) :]
+
+
+def _raw_costs(model: Any) -> tuple[float, ...]:
+    """A solution's history holds only the best cost so far, so Algorithm 1 is run again."""
+    if not isinstance(model, HM3L) or (model.init, model.solution_.solver) != (
+        "pca",
+        "subgradient",
+    ):
+        return ()
+    iterates = islice(training_run(model.problem_, model.solver), model.solution_.iterations + 1)
+    costs = []
+    try:
+        for x in iterates:
+            costs.append(model.problem_.objective(x))
+    except ValueError:  # a fixed step that is too long overflows
+        costs.append(math.inf)
+    return tuple(costs)

@@ -15,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import cvxmetric as cm
-from cvxmetric.cli import main
 from cvxmetric.estimators.methods import METHODS
 from cvxmetric.validation import tables
 from cvxmetric.validation.accuracy import classifiers
@@ -112,8 +111,17 @@ def test_the_plots_draw_what_was_measured(result, tmp_path):
     (axes,) = result.plot_objective().axes
     assert axes.lines[0].get_ydata()[-1] == result.row("MTSRML").trials[0].history[-1].objective
     embedding = result.plot_embedding(tmp_path / "embedding.png")
-    assert embedding.axes[0].get_title() == "before"
-    assert sum(len(dots.get_offsets()) for dots in embedding.axes[-1].collections) == 36
+    for axes, title, method in zip(
+        embedding.axes[::3],
+        ("before", "MTSRML (our additions)"),
+        ("Euclidean", "MTSRML"),
+        strict=True,
+    ):
+        first = result.row(method).scores()[0]
+        assert axes.get_title() == f"{title}\n1-NN accuracy {first:.3f}"
+        assert sum(len(dots.get_offsets()) for dots in axes.collections) == len(WINE)
+        assert len(axes.lines[0].get_xdata()) == round(36 * (1 - first))  # the ringed errors
+    assert result.before.shape == (36, 13)
 
 
 def test_all_is_the_thirteen_methods_and_the_two_pipelines(X, y):
@@ -129,19 +137,6 @@ def test_a_class_of_one_sample_only_trains(X, y):
     assert not result.failed
     assert not result.confusion("MTSRML")[3].any()
     assert "MTSRML warned in 1 of its fits" in str(result)
-
-
-@pytest.fixture
-def command(tmp_path, X, y, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.savez("data.npz", view0=X[:, :3], view1=X[:, 3:], y=y)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as end:
-            main(["evaluate", "data.npz", *arguments])
-        return end.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_the_command_writes_every_output(command, tmp_path):
@@ -175,6 +170,23 @@ def test_a_failed_method_exits_with_1_and_the_other_rows(command, monkeypatch):
         ("--csv nowhere/a.csv", "no folder"),
         ("--csv data.npz", "it is the data"),
         ("--plots data.npz", "not a folder"),
+        ("--method HM3L(c=1)", "HM3L has no parameter 'c'"),
+        ("--method HM3L(C=1", "cannot read"),
+        ("--method HM3L(C=1) --grid HM3L(C=[2,3])", "fixes C"),
+        ("--grid ITML(gamma=[1,2])", "a grid for 'ITML', but the rows are"),
+        ("--grid HM3L(gama=[1,2])", "no parameter 'gama'"),
+        ("--grid HM3L", "is empty"),
+        ("--cv 1", "at least 2"),
+        ("--cv 11", "cannot split these 30 samples"),
+        ("--cv Fold", "or one of GroupKFold"),
+        ("--cv KFold(folds=2)", "unexpected keyword"),
+        ("--cv KFold(n_splits=2.5)", "--cv KFold"),
+        ("--cv ShuffleSplit(n_splits=x)", "cannot split"),
+        ("--cv LeaveOneGroupOut", "groups"),
+        ("--cv 3 --splits 2", "leave out splits"),
+        ("--tune --inner-cv 9", "inner_cv cannot split these 24 samples"),
+        ("--classifier 2-NN", "unknown classifier"),
+        ("--baseline ITML", "is no row"),
     ],
 )
 def test_bad_options_get_one_line_before_any_fit(command, arguments, cause):

@@ -1,0 +1,30 @@
+"""How an evaluation splits, scores, tunes and compares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cvxmetric.formulations.checks import Indices
+from cvxmetric.validation.accuracy.splits import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Protocol:
+    """What all rows share. `evaluate` describes the fields that it takes."""
+
+    splits: tuple[Split, ...]
+    description: str  # of the splits
+    groups: Indices | None
+    per_class: bool
+    classifier: str
+    baseline: str
+    missing_views: bool
+
+    @property
+    def score(self) -> str:
+        return "mean per-class accuracy" if self.per_class else "accuracy"
+
+    @property
+    def inner_folds(self) -> int:
+        """0 if nothing is tuned."""
+        return len(self.splits[0].folds)

@@ -1,0 +1,62 @@
+"""Running every row's trials, so that the finished rows outlive an interruption."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from cvxmetric.estimators.inputs import Matrix
+from cvxmetric.formulations.checks import Indices
+from cvxmetric.validation.accuracy.grids import Candidates
+from cvxmetric.validation.accuracy.learners import Learner
+from cvxmetric.validation.accuracy.protocol import Protocol
+from cvxmetric.validation.accuracy.scores import Row
+from cvxmetric.validation.accuracy.splits import Split
+from cvxmetric.validation.accuracy.trial import Trial
+from cvxmetric.validation.accuracy.tuning import tuned_trial
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A row that is yet to be run."""
+
+    title: str
+    learner: Learner
+    grid: Candidates
+    views: Sequence[Matrix]
+    view: str | None = None  # the name, if it is one view alone
+
+
+def finished_rows(
+    cases: Sequence[Case], y: Indices, protocol: Protocol, n_jobs: int
+) -> Iterator[tuple[int, Row]]:
+    """Each case's position and row, as soon as its last trial ends."""
+    options = {
+        "classifier": protocol.classifier,
+        "per_class": protocol.per_class,
+        "missing_views": protocol.missing_views,
+    }
+    jobs = (
+        delayed(_trial)((i, j), case, y, split, options | {"picture": not j and case.view is None})
+        for i, case in enumerate(cases)
+        for j, split in enumerate(protocol.splits)
+    )
+    trials: dict[int, dict[int, Trial]] = defaultdict(dict)
+    for (i, j), trial in Parallel(n_jobs, return_as="generator_unordered")(jobs):
+        trials[i][j] = trial
+        if len(trials[i]) == len(protocol.splits):
+            in_order = tuple(trials[i][j] for j in range(len(protocol.splits)))
+            yield i, Row(cases[i].title, cases[i].view, in_order, cases[i].grid)
+
+
+def _trial(
+    place: tuple[int, int], case: Case, y: Indices, split: Split, options: dict
+) -> tuple[tuple[int, int], Trial]:
+    if options["missing_views"] and case.view is not None:
+        # A sample that lacks the only view has nothing to be classified by.
+        split = split.within(~np.isnan(case.views[0] @ np.zeros(case.views[0].shape[1])))
+    return place, tuned_trial(case.learner, case.views, y, split, case.grid, **options)
