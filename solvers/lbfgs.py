@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import checkpoint
 
 MEMORY = 10  # pairs of steps and gradient changes: the textbook's choice
 PATIENCE = 50  # steps that lower neither the value nor the gradient
@@ -87,6 +88,7 @@ class LBFGS:
         for _ in range(MOST_BACKTRACKS):
             if not (slope := float(step @ here.gradient.ravel())) < 0:
                 break
+            checkpoint()
             there = evaluate(self.moved(here.x, step.reshape(here.gradient.shape)))
             rise = there.value - here.value
             if abs(rise) < noise:

@@ -9,6 +9,8 @@ from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
 
 exact = np.frompyfunc(Fraction, 1, 1)
 
@@ -173,8 +175,16 @@ class Method:
         return sum(map(self._divergence, Ms)) / len(Ms) + Fraction(p.gamma) * hinges.sum() / len(d)
 
     def ldml(self, Ms):
-        """At the problem's own best bias, whose error is of second order."""
-        margins = self.y * (self._joint(Ms[0]) - Fraction(self.p.bias(Ms[0])))
+        """At a bias found in float64 from exact distances, whose error is of second order."""
+        d, y = self._joint(Ms[0]), self.p.labels
+        for _ in range(3):  # each round shifts the distances that matter nearer to zero
+            near = d.astype(float)
+            ends = (
+                near.min() - 50 - 1e-9 * abs(near.min()),
+                near.max() + 50 + 1e-9 * abs(near.max()),
+            )
+            d = d - Fraction(brentq(lambda b, d=near: y @ expit(y * (d - b)), *ends, maxiter=2000))
+        margins = self.y * d
         losses = (max(m, 0) + log(1 + exp(-min(abs(m), 1000))) for m in margins)
         return Fraction(self.p.rho) * self._divergence(Ms[0]) + sum(losses)
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.verified.definite import largest_step
-from cvxmetric.formulations.verified.pairs import Precision
+from cvxmetric.formulations.verified.pairs import ORDINARY, Precision
+
+FEW = 100  # hinges, whose exact slack takes milliseconds
 
 
 class Slack(NamedTuple):
@@ -39,7 +41,10 @@ def feasible_multipliers(
         return np.zeros_like(lam)
     of_far = whole if far is None else float(gains[far] @ lam[far])
     best = (0.0, 0.0, 0.0)  # the value, and the factors of the near and the far multipliers
+    hoped = whole
     for precision in precisions:
+        if precision is Precision.EXACT and len(lam) > FEW and best[0] >= (1 - ORDINARY) * hoped:
+            break
         blocks = slacks(precision)
         step, hoped = _common_step((cost, near - apart) for cost, near, apart in blocks)
         best, hoped = max(best, (step * whole, step, step)), hoped * whole

@@ -10,11 +10,11 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.deadline import checkpoint, chunks
-from cvxmetric.formulations.hinge.dual import Slack
+from cvxmetric.formulations.hinge.dual import FEW, Slack
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import Ball, gamma
 from cvxmetric.formulations.verified.definite import upper_factor
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision
 
 PAIRS_AT_ONCE = 1 << 18  # keeps the balls' temporary arrays small
 
@@ -76,7 +76,7 @@ class Excess:
             return value, hinges
 
         value, hinges = summed()
-        if value.is_within(accuracy):
+        if value.is_within(accuracy if len(self.rows) <= FEW else max(accuracy, ORDINARY)):
             return value
         allowed = accuracy * max(value.lower, 0.0) / (2 * len(self.rows) + 1)
         self.refine(~(np.where(similar, prices[0].mid, prices[1].mid) * hinges.rad <= allowed))

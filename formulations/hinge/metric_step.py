@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -123,6 +124,10 @@ class MetricStep(HingeProblem):
         return np.mean([np.mean((view[i] - view[j]) ** 2, axis=0) for view in self.views], axis=0)
 
     @cached_property
+    def _differences(self) -> Differences:
+        return Differences.centred(np.stack(self.views, axis=1), self.pairs)
+
+    @cached_property
     def program(self) -> HingeProgram:
         similar, count = self.labels > 0, len(self.pairs)
         mixing = sparse.csr_array(
@@ -132,10 +137,18 @@ class MetricStep(HingeProblem):
             weights = np.full(count, math.inf)
         else:
             weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
-        differences = Differences.centred(np.stack(self.views, axis=1), self.pairs)
-        operator = PairHinges((differences,), mixing)
+        operator = PairHinges((self._differences,), mixing)
         offsets = np.where(similar, self.mu, -self.beta)
         return HingeProgram((np.eye(self.d),), operator, offsets, weights)
+
+    @cached_property
+    def narrowed(self) -> tuple[HingeProgram, list[Array] | None]:
+        """Weight outside the span of the differences only adds to the trace."""
+        program = self.program
+        if (span := self._differences.span()) is None:
+            return program, None
+        operator = program.operator.congruent([span])
+        return replace(program, costs=(np.eye(span.shape[1]),), operator=operator), [span]
 
     @quietly
     def distances(self, x: ArrayLike) -> Array:

@@ -29,6 +29,14 @@ class HingeProblem(VerifiedProblem):
         """The data as our own solvers see it. Neither `to_cvxpy` nor a verdict uses it."""
 
     @property
+    def narrowed(self) -> tuple[HingeProgram, list[Array] | None]:
+        """The program in N_k, for orthonormal Q_k such that an optimum is Q_k N_k Q_k'; and those.
+
+        They are None where the data leaves no direction unused.
+        """
+        return self.program, None
+
+    @property
     @abstractmethod
     def sides(self) -> tuple[int, ...]:
         """The side of each block."""

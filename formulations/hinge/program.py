@@ -28,7 +28,7 @@ class HingeProgram:
 
     @cached_property
     def hard(self) -> bool:
-        return bool(np.isinf(self.weights).any())
+        return bool(np.isinf(self.weights.max()))
 
     @cached_property
     def cost_whiteners(self) -> list[Array]:

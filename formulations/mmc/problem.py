@@ -21,7 +21,7 @@ from cvxmetric.formulations.verified.cone import nearest_psd
 from cvxmetric.formulations.verified.definite import (
     largest_step,
 )
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision
 from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class MMCProblem(LabelledPairs):
             else:
                 S = self._together.scatter(ones, precision, price)
             step, hoped = largest_step(S, -self._apart.scatter(w, precision), most=math.inf)
-            if (best := max(best, step)) >= (1 - accuracy) * hoped > 0:
+            if (best := max(best, step)) >= (1 - max(accuracy, ORDINARY)) * hoped > 0:
                 break
         return w, float(-((1 / Ball(w)).sum() / best).sqrt().upper)
 

@@ -84,9 +84,30 @@ class Differences:
         vectors -= self.samples.take(second, axis=0)
         return vectors
 
+    def span(self) -> Array | None:
+        """Fewer orthonormal columns that span all differences, if rows are few or columns idle."""
+        varying = np.flatnonzero(self.samples.any(axis=(0, 1)))  # centring zeroes the constant ones
+        ends = np.arange(len(self)) if self.pairs is None else self.pairs.ravel()
+        paired = np.flatnonzero(np.bincount(ends))
+        count = min(len(self), len(paired)) * self.samples.shape[1]
+        if not len(varying) or (len(varying) == self.side and 3 * count > 2 * self.side):
+            return None
+        basis = np.zeros((self.side, min(count, len(varying))))
+        if count >= len(varying):
+            basis[varying, np.arange(len(varying))] = 1
+            return basis
+        rows = self.vectors(slice(None)) if len(self) <= len(paired) else self.samples[paired]
+        deadline.checkpoint(4 * count * count * len(varying))
+        columns = rows.reshape(count, -1)[:, varying].T
+        # Householder's method keeps the small features' digits if the large ones come first.
+        order = np.argsort(-np.abs(columns).max(axis=1))
+        basis[varying[order]] = np.linalg.qr(columns[order])[0]
+        return basis
+
     def congruent(self, basis: Array) -> Differences:
         """The operator of basis' B_p basis."""
         n, views, side = self.samples.shape
+        deadline.checkpoint(2 * self.samples.size * basis.shape[1])
         mapped = self.samples.reshape(n * views, side) @ basis
         return Differences(mapped.reshape(n, views, basis.shape[1]), self.pairs)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,6 +46,14 @@ class HingeOperator(ABC):
     @abstractmethod
     def take(self, rows: Indices) -> PairHinges:
         """The operator of these hinges alone."""
+
+    def pieces(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+        """`forward` for one run of hinges after another, where all would take much memory."""
+        yield slice(0, len(self)), self.forward(factors)
+
+    def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
+        """`adjoint` of weights that are zero outside these rows."""
+        return self.adjoint(np.bincount(rows, weights, len(self)))
 
     def adjoint_product(self, weights: Array, factors: Sequence[Array]) -> list[Array]:
         """G_k F_k."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
 from cvxmetric.formulations.operators.hinges import HingeOperator, PairHinges
 from cvxmetric.formulations.operators.psd import symmetrised
@@ -84,10 +85,13 @@ class ClassTriplets(HingeOperator):
         return [view @ factor for view, factor in zip(self.views, factors, strict=True)]
 
     def forward(self, factors: Sequence[Array]) -> Array:
+        values = np.empty(len(self))
+        for rows, piece in self.pieces(factors):
+            values[rows] = piece
+        return values
+
+    def pieces(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
         points = np.hstack(self._mapped(factors))
-        values = np.zeros(len(self))
-        if points.size == 0:
-            return values
         lengths, ones = np.vecdot(points, points), np.ones(len(points))
         i, j = self.neighbours.T
         near = np.sum((points[i] - points[j]) ** 2, axis=1)
@@ -95,9 +99,17 @@ class ClassTriplets(HingeOperator):
         left = np.column_stack([2 * points[i], near - lengths[i], ones[i]])
         right = np.column_stack([points, ones, -lengths])
         for pairs, impostors, rows in self._tables():
-            table = values[rows].reshape(len(left[pairs]), len(impostors))
-            np.matmul(left[pairs], right[impostors].T, out=table)
-        return values
+            anchors, others = left[pairs], right[impostors].T
+            for part in chunks(len(anchors), len(impostors)):
+                table, first = anchors[part] @ others, rows.start + part.start * len(impostors)
+                yield slice(first, first + table.size), table.ravel()
+
+    def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
+        n = len(self.classes)
+        laplacian = sparse.csr_array((n, n))
+        for part in chunks(len(rows), 1, least=1 << 19):
+            laplacian += _triplet_laplacian(self.triplets(rows[part]), weights[part], -1.0, n)
+        return [symmetrised(view.T @ (laplacian @ view)) for view in self.views]
 
     def adjoint(self, weights: Array) -> list[Array]:
         return self._scatters(weights, impostor_sign=-1.0)
@@ -118,10 +130,10 @@ class ClassTriplets(HingeOperator):
         points = np.hstack(mapped)
         if np.count_nonzero(weighted := weights != 0) <= len(self) // 50:
             used = np.flatnonzero(weighted)
-            triplets = self.triplets(used)
-            pairs = np.vstack([triplets[:, [0, 1]], triplets[:, [0, 2]]])
-            strengths = np.r_[weights[used], impostor_sign * weights[used]]
-            products = _laplacian(pairs, strengths, len(points)) @ points
+            laplacian = _triplet_laplacian(
+                self.triplets(used), weights[used], impostor_sign, len(points)
+            )
+            products = laplacian @ points
         else:
             near, far = self._dense_products(weights, points)
             products = near + impostor_sign * far
@@ -140,6 +152,11 @@ class ClassTriplets(HingeOperator):
             far[anchors] += edges.sum(axis=1)[:, None] * inside - edges @ outside
             far[impostors] += edges.sum(axis=0)[:, None] * outside - edges.T @ inside
         return _laplacian(self.neighbours, strengths, len(points)) @ points, far
+
+
+def _triplet_laplacian(triplets: Indices, weights: Array, sign: float, n: int) -> sparse.csr_array:
+    pairs = np.vstack([triplets[:, [0, 1]], triplets[:, [0, 2]]])
+    return _laplacian(pairs, np.r_[weights, sign * weights], n)
 
 
 def _laplacian(pairs: Indices, strengths: Array, n: int) -> sparse.csr_array:

@@ -21,6 +21,7 @@ from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, gamma
 
+ORDINARY = 1e-10  # relative rounding that well-conditioned data has too: not worth `EXACT`
 ROWS_A_PRODUCT = 512  # the error of a sum grows with its length, so long ones go in two stages
 
 

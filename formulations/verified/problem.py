@@ -10,7 +10,7 @@ import numpy as np
 from cvxmetric.formulations.frozen import FrozenProblem
 from cvxmetric.formulations.problem import ACCURACY, Dual, Evaluation, Point, Problem
 from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.pairs import Precision
+from cvxmetric.formulations.verified.pairs import ORDINARY, Precision
 
 # An overflow ends as an infinite radius, which no verdict accepts.
 quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore", under="ignore")
@@ -87,6 +87,8 @@ class VerifiedProblem(FrozenProblem):
         """The first enclosure that is accurate enough, or else the narrowest. None is unbounded."""
         best = Ball(np.float64(np.nan), np.inf)
         for precision in precisions:
+            if precision is Precision.EXACT and best.is_within(ORDINARY, self.gap_floor):
+                break
             ball = enclose(precision)
             if ball is not None and (ball.rad < best.rad or not np.isfinite(best.rad)):
                 best = ball

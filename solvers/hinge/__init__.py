@@ -15,7 +15,7 @@ WIDE_SIDE = 200  # from here on, one Newton step costs hundreds of first-order o
 
 def auto(problem: HingeProblem, tol: float) -> Sequence[Solver]:
     """The interior-point method, unless a rough answer for a wide matrix will do."""
-    if tol >= LOOSE_TOLERANCE and max(problem.program.operator.sides) > WIDE_SIDE:
+    if tol >= LOOSE_TOLERANCE and max(problem.sides) > WIDE_SIDE:
         return [PDHG(), InteriorPoint()]
     return [InteriorPoint(), PDHG()]
 

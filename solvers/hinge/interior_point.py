@@ -11,6 +11,7 @@ import numpy as np
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.solvers.hinge.finish import finish
 from cvxmetric.solvers.hinge.newton_system import LARGEST_SYSTEM, system_size
 from cvxmetric.solvers.hinge.path_following import Interior, cold_start, follow, warm_start
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
@@ -22,6 +23,10 @@ from cvxmetric.solvers.threads import blas_threads_for
 DENSE_HINGES = 300  # up to here a working set would hold them all anyway
 PENALTY_STRENGTHS = [1e3**k for k in range(1, 11)]  # up to the inverse of rounding, squared
 FLOPS_AN_ENTRY = 12  # of each hinge's matrix, in one pass over six views
+HANDOVER = 1e-6  # the gap from which `finish` converges
+FINISHED = 1e-11  # an estimated gap that only rounding keeps from zero
+FINEST = 1e-9  # where path following stalls
+SATURATED = 0.99  # a multiplier this near its cap shows that a hard constraint needs more weight
 EXTRA_STEPS = 5  # steps past our own tolerance, in case rounding keeps the certificate behind
 
 
@@ -32,6 +37,12 @@ class InteriorPoint(Solver):
     A low-rank guess sorts the hinges into clearly active, clearly inactive and doubtful. The
     doubtful ones are solved exactly; those outside that then change side join them, until none
     does. Hard constraints are hinges whose weights grow until they hold or a conflict is proved.
+    Below a gap of 1e-6, Newton steps on the active set take over.
+
+    Parameters
+    ----------
+    working_set : bool
+        False solves on all hinges at once.
     """
 
     working_set: bool = True
@@ -41,17 +52,28 @@ class InteriorPoint(Solver):
     iteration_limit = 3000
 
     def threads(self, problem: HingeProblem) -> AbstractContextManager[object]:
-        entries = sum(side**2 for side in problem.program.operator.sides)
+        entries = sum(side**2 for side in problem.sides)
         flops = FLOPS_AN_ENTRY * len(problem.program.offsets) * entries
         return blas_threads_for(flops, only_numpy=True)
 
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
-        for weights in _weights_to_try(problem.program):
+        """A tighter tolerance takes the same steps as `HANDOVER` would, and then more."""
+        with request.building():
+            program = problem.narrowed[0]
+        for weights in _weights_to_try(program):
             with request.building():
-                search = Search(Whitened.of(problem, weights))
-            if self.working_set and len(problem.program.offsets) > DENSE_HINGES:
+                search = Search(Whitened.of(problem, weights), program.hard)
+            if self.working_set and len(program.offsets) > DENSE_HINGES:
                 yield from sort_hinges(search, request.x)
-            yield from _rounds(search, max(request.tol, 1e-14))
+            yield from _rounds(search, max(request.tol, HANDOVER))
+            lam = search.multipliers()
+            if program.hard and (lam > SATURATED * search.whole.weights).any():
+                continue
+            finished = yield from finish(search.space, search.factors, lam)
+            if finished.gap < FINISHED and (program.hard or weights is program.weights):
+                return
+            if request.tol < HANDOVER:
+                yield from _rounds(search, max(request.tol, FINEST))
 
 
 def _weights_to_try(program: HingeProgram) -> Iterator[Array]:
@@ -92,7 +114,7 @@ def _round(
     for point in follow(part, start):
         search.factors, search.lam = point.factors, point.lam
         bound = -float(part.offsets @ point.lam)
-        factors = _close_enough(part, point, bound, tol)
+        factors = _close_enough(part, point, bound, tol, search.hard)
         if factors is None:
             yield search.answer
             continue
@@ -106,7 +128,7 @@ def _round(
 
 
 def _close_enough(
-    part: Restriction, point: Interior, bound: float, tol: float
+    part: Restriction, point: Interior, bound: float, tol: float, hard: bool
 ) -> list[Array] | None:
     """Factors within tol of the working set's optimum, of low rank if possible, or None."""
     if point.complementarity > 3 * tol * bound:
@@ -118,7 +140,9 @@ def _close_enough(
     spectra = [np.linalg.svd(F, full_matrices=False)[:2] for F in point.factors]
     cutoff = 3e-3 * max(lengths[0] for _, lengths in spectra)
     thin = [(left * lengths)[:, lengths > cutoff] for left, lengths in spectra]
-    for factors in (thin, point.factors):
+    # The interior point itself meets hard constraints with room to spare; its thin part may not.
+    meets = not hard or (part.forward(thin) < part.offsets).all()
+    for factors in [thin] * bool(meets) + [point.factors]:
         if part.objective(factors) * (1 - 0.8 * tol) <= bound:
             return factors
     return None

@@ -10,6 +10,8 @@ from itertools import islice
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.formulations.operators.psd import EIGH_FLOPS
 from cvxmetric.solvers.hinge.restriction import Restriction
 from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
 
@@ -25,6 +27,7 @@ class Guess(Evaluation):
 
 def first_factors(program: Restriction) -> list[Array]:
     """The directions in which the objective falls fastest when every hinge is active."""
+    checkpoint(EIGH_FLOPS * sum(len(C) ** 3 for C in program.costs))
     factors = [np.linalg.eigh(S)[1][:, :FIRST_RANK] for S in program.slack(program.weights)]
     size = np.abs(program.forward(factors)).mean() or 1.0
     return [F * np.sqrt(np.abs(program.offsets).mean() / size) for F in factors]
@@ -35,6 +38,7 @@ def reshaped(program: Restriction, guess: Guess) -> list[Array]:
     factors = []
     longest = max(np.linalg.norm(F) for F in guess.factors)
     for F, S in zip(guess.factors, program.slack(guess.lam), strict=True):
+        checkpoint(2 * EIGH_FLOPS * len(S) ** 3)
         left, lengths, _ = np.linalg.svd(F, full_matrices=False)
         alive = int(np.count_nonzero(lengths > 0.03 * longest))
         width = min(alive + 1 if alive < F.shape[1] else 2 * alive, len(F))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
+from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
@@ -55,6 +55,7 @@ class _HingeSide:
 
     def __init__(self, scaled: Restriction, diagonal: Array) -> None:
         hinges = scaled.hinges
+        checkpoint(len(diagonal) ** 3 / 3)
         matrix = np.empty((len(diagonal),) * 2)
         pairs = sum(_pair_products(block) for block in hinges.blocks)
         matrix[:-1, :-1] = hinges.mixing @ (hinges.mixing @ pairs).T
@@ -83,6 +84,7 @@ class _EntrySide:
         matrix = np.zeros((len(last),) * 2)
         size = max(ROW_ENTRIES // len(last), 1)
         for start in range(0, len(diagonal), size):
+            checkpoint()
             rows = np.arange(start, min(start + size, len(diagonal)))
             packed = self._rows(rows) * np.sqrt(self.compliance[rows, None])
             matrix += packed.T @ packed
@@ -112,6 +114,7 @@ class _EntrySide:
 
 def _cholesky(matrix: Array, added: Array) -> Array:
     """Of matrix + diag(added). Duplicate hinges make that singular in the limit, hence a shift."""
+    checkpoint(len(matrix) ** 3 / 3)
     diagonal = np.diagonal(matrix) + added
     for shift in (0.0, 1e-14, 1e-12, 1e-10):
         np.fill_diagonal(matrix, diagonal * (1 + shift))
@@ -168,11 +171,13 @@ def _pair_products(block: Differences) -> Array:
     length = side * (side + 1) // 2
     if length < views**2 * (side + 30) and count * length <= 4 * ROW_ENTRIES:
         packed = _pair_rows(block)
+        checkpoint(count * packed.size)
         return packed @ packed.T
     by_view = np.ascontiguousarray(block.vectors(slice(None)).transpose(1, 0, 2))
     half = np.zeros((count, count))
     for k in range(views):
         half += np.square(by_view[k] @ by_view[k].T) / 2
         for other in by_view[:k]:
+            checkpoint(2 * count * other.size)
             half += np.square(by_view[k] @ other.T)
     return half + half.T

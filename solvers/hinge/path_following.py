@@ -14,11 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.operators.psd import symmetrised
+from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.formulations.operators.psd import EIGH_FLOPS, symmetrised
 from cvxmetric.solvers.hinge.newton_system import NewtonSystem
 from cvxmetric.solvers.hinge.restriction import Restriction
 
 MOST_STEPS = 120  # a healthy run takes 10 to 40
+STEP_FLOPS = 60  # times the side cubed: an SVD, four eigenvalue problems and the products
 SHORT_STEP = 1e-3  # three in a row end the run
 
 
@@ -69,6 +71,7 @@ def cold_start(program: Restriction) -> Interior:
 def warm_start(program: Restriction, factors: Sequence[Array], lam: Array) -> Interior:
     """A centred point about as far from the boundary as (factors, lam) is from the optimum."""
     excess = program.forward(factors) - program.offsets
+    checkpoint(EIGH_FLOPS * _cubes(program))
     spectra = [np.linalg.eigh(S) for S in program.slack(lam)]
     error = program.weights @ np.maximum(excess, 0) - lam @ excess
     for F, (e, V) in zip(factors, spectra, strict=True):
@@ -88,6 +91,7 @@ def _centred(program: Restriction, blocks: Sequence[Array], excess: Array, mu: f
     root = np.hypot(2 * mu / c, excess)
     small = mu / c + 2 * (mu / c) ** 2 / (root + np.abs(excess))
     under, over = small + np.maximum(-excess, 0), small + np.maximum(excess, 0)
+    checkpoint(EIGH_FLOPS * _cubes(program))
     spectra = [np.linalg.eigh(N) for N in blocks]
     scales = [(np.maximum(e, 1e-14 * e[-1]) ** 2 / mu) ** 0.25 for e, _ in spectra]
     R = [V * scale for (_, V), scale in zip(spectra, scales, strict=True)]
@@ -112,6 +116,7 @@ def follow(program: Restriction, point: Interior) -> Iterator[Interior]:
 
 
 def _step(program: Restriction, at: Interior) -> tuple[Interior, float]:
+    checkpoint(STEP_FLOPS * _cubes(program))
     scaled = program.congruent(at.R)
     system = NewtonSystem(scaled, at.under / at.lam + at.over / at.upper_slack)
     centres = [np.diag(e) for e in at.e]
@@ -174,3 +179,7 @@ def _advanced(at: Interior, move: Direction, primal: float, dual: float) -> Inte
         es.append(e)
     under, over = at.under + primal * move.under, at.over + primal * move.over
     return Interior(Rs, es, under, over, at.lam + dual * move.lam, at.upper_slack - dual * move.lam)
+
+
+def _cubes(program: Restriction) -> int:
+    return sum(len(C) ** 3 for C in program.costs)

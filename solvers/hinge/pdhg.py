@@ -40,7 +40,7 @@ class PDHG(Solver):
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
         with request.building():
             hard = problem.program.hard
-            space = Whitened.of(problem, penalties(problem.program, 1e3) if hard else None)
+            space = Whitened.of(problem, penalties(problem.narrowed[0], 1e3) if hard else None)
             run = _Run(space, hard, request)
         while True:
             run.choose_hinges(self.shrink)

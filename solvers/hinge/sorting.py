@@ -26,8 +26,8 @@ ROOM_PER_STRAY = 8  # places kept for each hinge that crossed its kink unseen
 class Search:
     """The state of a working-set method on one whitened program."""
 
-    def __init__(self, space: Whitened) -> None:
-        self.space, self.whole = space, space.program
+    def __init__(self, space: Whitened, hard: bool = False) -> None:
+        self.space, self.whole, self.hard = space, space.program, hard
         self.factors = [np.zeros((side, 0)) for side in self.whole.operator.sides]
         self.part: Restriction | None = None
         self.lam = np.zeros(0)  # of `part`

@@ -12,8 +12,11 @@ from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, whitener
 from cvxmetric.formulations.problem import Point
+from cvxmetric.formulations.verified.cone import Factored
 from cvxmetric.solvers.solver import Candidate
 
+FAR = 1e3  # times the typical squared length: real pairs stay within a few tens
+WIDE_SIDE = 500  # from here on, proving a given matrix PSD takes longer than scoring it
 SAMPLED_HINGES = 1000  # any basis is exact, so a sample is enough to choose a good one
 
 
@@ -28,8 +31,13 @@ def penalties(program: HingeProgram, strength: float) -> Array:
     """Finite weights for hard constraints: `strength` times what it costs to move each by 1."""
     whitened = program.operator.congruent(program.cost_whiteners)
     sizes = whitened.take(np.arange(len(program.offsets))).row_sizes()
-    typical = sizes.mean() or 1.0
-    return strength / np.where(sizes > 1e-24 * typical, sizes, typical)
+    return strength / np.where(sizes > 0, sizes, _typical(sizes))
+
+
+def _typical(sizes: Array) -> float:
+    """The lower median of those that are not zero, which far pairs cannot move."""
+    positive = np.sort(sizes[sizes > 0])
+    return float(positive[(len(positive) - 1) // 2]) if len(positive) else 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,34 +51,47 @@ class Whitened:
     program: HingeProgram
     bases: list[Array]
     dual_unit: float
+    spans: list[Array] | None = None  # orthonormal columns for those of T_k, if these are fewer
 
     @classmethod
     def of(cls, problem: HingeProblem, weights: Array | None = None) -> Whitened:
         """`weights` replaces the problem's own, which must otherwise be finite."""
-        given = problem.program
+        given, spans = problem.narrowed
         weights = given.weights if weights is None else weights
         dual_unit = float(weights.mean()) or 1.0
         weights = weights / dual_unit
         costs = [C / dual_unit for C in given.costs]
 
         rows = sample_rows(len(weights), max(SAMPLED_HINGES, 10 * max(given.operator.sides)))
-        sizes = given.operator.take(rows).magnitude(weights[rows] / len(rows))
+        sample = given.operator.take(rows)
+        # A far pair that should be far is met at no cost, so it must not set the units.
+        lengths = sample.row_sizes()
+        excused = (given.offsets[rows] < 0) & (lengths > FAR * (typical := _typical(lengths)))
+        shares = weights[rows] * np.divide(typical, lengths, np.ones(len(rows)), where=excused)
+        sizes = sample.magnitude(shares / len(rows))
         bases = [whitener(C / len(weights) + S) for C, S in zip(costs, sizes, strict=True)]
         unit = float(np.abs(given.offsets).max()) or 1.0
         scaled = HingeProgram(tuple(costs), given.operator, given.offsets / unit, weights)
-        return cls(problem, scaled.congruent(bases), [T * np.sqrt(unit) for T in bases], dual_unit)
+        program, bases = scaled.congruent(bases), [T * np.sqrt(unit) for T in bases]
+        if spans is not None:
+            bases = [Q @ T for Q, T in zip(spans, bases, strict=True)]
+        return cls(problem, program, bases, dual_unit, spans)
 
     def factors(self, x: Point) -> list[Array]:
         """A point of the problem, as factors of the N_k."""
-        blocks = zip(self.bases, self.problem.blocks(x), strict=True)
+        blocks = list(zip(self.bases, self.problem.blocks(x), strict=True))
+        if self.spans is not None:
+            blocks = [(Q.T @ T, Q.T @ M @ Q) for Q, (T, M) in zip(self.spans, blocks, strict=True)]
         return [np.linalg.solve(T, signed_factors(M)[0]) for T, M in blocks]
 
     def multipliers(self, dual: Array) -> Array:
         return np.clip(np.asarray(dual) / self.dual_unit, 0, self.program.weights)
 
     def candidate(self, factors: Sequence[Array], lam: Array, steps: int = 1) -> Candidate:
-        roots = (T @ F for T, F in zip(self.bases, factors, strict=True))
-        return Candidate(self.problem.point([L @ L.T for L in roots]), lam * self.dual_unit, steps)
+        roots = [T @ F for T, F in zip(self.bases, factors, strict=True)]
+        wide = max(self.problem.sides) > WIDE_SIDE
+        x = Factored(roots) if wide else self.problem.point([L @ L.T for L in roots])
+        return Candidate(x, lam * self.dual_unit, steps)
 
 
 def factors_of(blocks: Sequence[Array]) -> list[Array]:

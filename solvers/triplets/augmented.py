@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.hinge.problem import HingeProblem
-from cvxmetric.formulations.operators.psd import signed_factors
+from cvxmetric.formulations.operators.psd import EIGH_FLOPS, signed_factors
 from cvxmetric.formulations.problem import Point
+from cvxmetric.formulations.triplets import TripletProblem
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 from cvxmetric.solvers.triplets import columns
 from cvxmetric.solvers.triplets.lagrangian import Lagrangian, State
 from cvxmetric.solvers.triplets.survey import Survey
+from cvxmetric.solvers.triplets.working_set import Multipliers
 
 PATIENCE = 30  # rounds without a better gap
 STEPS_A_ROUND = 100  # they cost about as much as one scan of all hinges
@@ -72,37 +76,37 @@ class _Search:
             self.factors = [np.linalg.solve(T, signed_factors(M)[0]) for T, M in blocks]
         if not any(F.size for F in self.factors):
             self.factors = columns.first_factors(whole, self.unit)
-        self.lam = np.zeros(len(given.offsets))
-        if dual is not None:
-            np.clip(dual, 0, given.weights, out=self.lam)
-        self.rows = self.support = np.flatnonzero(self.lam > 0)
+        self.rows = np.flatnonzero(False if dual is None else np.asarray(dual) > 0)
+        guess = np.zeros(0) if dual is None else np.asarray(dual)[self.rows]
+        self.lam = Multipliers(self.rows, np.minimum(guess, given.weights[self.rows]))
         self.survey = Survey(whole, self.factors, reach=self.unit)
         self.spectra: list[tuple[Array, Array]] = []
         self.sigma, self.rounds = 1 / self.unit, 0
         self.caution = 1.0  # how far the gradient's size understates the dual's infeasibility
 
     def answer(self) -> Candidate:
-        return self._candidate(self.factors, self.lam.copy())
+        return self._candidate(self.factors, self.lam)
 
     def _interim(self, function: Lagrangian, state: State) -> Candidate:
-        lam = function.part.spread(state.lam, np.zeros_like(self.lam))
+        lam = function.part.spread(state.lam)
         return self._candidate(function.factors(state.x), lam)
 
-    def _candidate(self, factors: list[Array], lam: Array) -> Candidate:
+    def _candidate(self, factors: list[Array], lam: Multipliers) -> Candidate:
         roots = (T @ F for T, F in zip(self.bases, factors, strict=True))
-        return Candidate(self.problem.point([L @ L.T for L in roots]), lam, steps=0)
+        dual = sparse.coo_array((lam.values, (lam.rows,)), self.problem.program.offsets.shape)
+        dual = dual if isinstance(self.problem, TripletProblem) else dual.toarray()
+        return Candidate(self.problem.point([L @ L.T for L in roots]), dual, steps=0)
 
     def round(self, tol: float) -> Generator[Iterate, None, float]:
         """Descend on a new working set, and return the gap over all hinges."""
-        part = self.survey.working_set(self.rows, self.lam[self.rows])
+        part = self.survey.working_set(self.rows, self.lam.at(self.rows))
         lam = part.gather(self.lam)
         function = Lagrangian(part, self.factors, lam, self.sigma)
         state = yield from self._descend(function, lam, tol)
         self.factors, self.rows = function.factors(state.x), part.rows
-        self.lam[self.support] = 0
-        part.spread(state.lam, self.lam)
-        self.support = np.r_[part.rows, part.folded]
+        self.lam = part.spread(state.lam)
 
+        checkpoint(EIGH_FLOPS * sum(side**3 for side in self.problem.sides))
         self.spectra = [np.linalg.eigh(S) for S in part.slack(state.lam)]
         shortfall = max(0.0, *(-values[0] for values, _ in self.spectra))
         if state.gradient_error > 0:

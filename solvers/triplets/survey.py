@@ -18,42 +18,48 @@ SHARES = 0.5 ** np.arange(8)  # of the way from the best point to the latest
 
 
 class Survey:
-    """Every hinge's excess at the best mixture of the points seen so far.
+    """The hinges near or past their kink at the best mixture of the points seen so far.
 
     That point sorts the hinges, as the latest may have overfitted its working set. Hinges more
     than `reach` short of their kink are not considered. The costs must be the identity.
     """
 
     def __init__(self, whole: HingeProgram, factors: Sequence[Array], reach: float) -> None:
-        self.whole, self.reach = whole, reach
-        self.excess, self.trace = self._measure(factors)
-        self.close: Indices = np.flatnonzero(self.excess > -reach)
-        self.crossed: Indices = self.close[self.excess[self.close] > 0]
-        self.least_size = self.size = max(LEAST_WORKING_SET, 2 * math.isqrt(len(self.excess)))
-        self.heaviest = int(np.argmax(whole.weights))
+        self.whole, self.reach, self.factors = whole, reach, list(factors)
+        self.least_size = self.size = max(LEAST_WORKING_SET, 2 * math.isqrt(len(whole.offsets)))
+        self.close, _, self.excess = self._scan(factors)
+        self.crossed: Indices = self.close[self.excess > 0]
+        self.heaviest = int(np.argmax(whole.weights == whole.weights.max()))
 
-    def _measure(self, factors: Sequence[Array]) -> tuple[Array, float]:
-        excess = self.whole.operator.forward(factors)
-        excess -= self.whole.offsets
-        return excess, sum(float(np.vdot(F, F)) for F in factors)
+    def _scan(self, factors: Sequence[Array]) -> tuple[Indices, Array, Array]:
+        """The hinges within reach at the mixture or at this point, and their excess at each."""
+        found, operator = [], self.whole.operator
+        for (rows, old), (_, new) in zip(
+            *map(operator.pieces, (self.factors, factors)), strict=True
+        ):
+            offsets = self.whole.offsets[rows]
+            either = np.flatnonzero(np.maximum(old, new) > offsets - self.reach)
+            found.append((rows.start + either, *(v[either] - offsets[either] for v in (old, new))))
+        rows, old, new = map(np.concatenate, zip(*found, strict=True))
+        return rows, old, new
 
     def visit(self, factors: Sequence[Array]) -> float:
         """Move towards this point as far as pays, and return its objective."""
-        excess, trace = self._measure(factors)
-        either = np.flatnonzero((excess > -self.reach) | (self.excess > -self.reach))
-        old, new, weights = self.excess[either], excess[either], self.whole.weights[either]
-        self.crossed = either[(old > 0) != (new > 0)]
+        rows, old, new = self._scan(factors)
+        traces = [sum(float(np.vdot(F, F)) for F in point) for point in (self.factors, factors)]
+        self.crossed = rows[(old > 0) != (new > 0)]
+        violated = np.flatnonzero(np.maximum(old, new) > 0)
+        before, after, weights = old[violated], new[violated], self.whole.weights[rows[violated]]
         values = [
-            t * trace + (1 - t) * self.trace + weights @ np.maximum(t * new + (1 - t) * old, 0)
+            t * traces[1]
+            + (1 - t) * traces[0]
+            + weights @ np.maximum(t * after + (1 - t) * before, 0)
             for t in SHARES
         ]
         t = SHARES[np.argmin(values)]
-        if t < 1:
-            excess -= self.excess
-            excess *= t
-            excess += self.excess
-        self.excess, self.trace = excess, t * trace + (1 - t) * self.trace
-        self.close = either[excess[either] > -self.reach]
+        self.factors = [_mixed(*pair, t) for pair in zip(self.factors, factors, strict=True)]
+        new = t * new + (1 - t) * old
+        self.close, self.excess = rows[new > -self.reach], new[new > -self.reach]
         least = max(self.least_size, 0.7 * self.size)
         self.size = int(np.clip(len(self.crossed) / 2, least, 2 * self.size))
         return float(values[0])
@@ -62,11 +68,20 @@ class Survey:
         """Those of `rows` whose multiplier `lam` is unsettled, the hinges nearest their kink,
         and some that have just crossed it. The other violated ones are folded.
         """
-        excess, close, weights = self.excess, self.close, self.whole.weights
-        unsettled = rows[lam != weights[rows] * (excess[rows] > 0)]
-        near = close[smallest(np.abs(excess[close]), 2 * max(self.size, len(unsettled)))]
+        violated, weights = self.close[self.excess > 0], self.whole.weights
+        unsettled = rows[lam != weights[rows] * np.isin(rows, violated, kind="sort")]
+        near = self.close[smallest(np.abs(self.excess), 2 * max(self.size, len(unsettled)))]
         # The worst violations crowd round a few samples; a random share covers them all.
         crossed = self.crossed[sample_rows(len(self.crossed), self.size)]
         chosen = np.unique(np.r_[unsettled, near, crossed, self.heaviest])
-        folded = np.setdiff1d(close[excess[close] > 0], chosen, assume_unique=True)
+        folded = np.setdiff1d(violated, chosen, assume_unique=True)
         return WorkingSet(self.whole, chosen[weights[chosen] > 0], folded)
+
+
+def _mixed(old: Array, new: Array, share: float) -> Array:
+    """A thin factor of (1 - share) old old' + share new new'."""
+    if share == 1:
+        return new
+    both = np.hstack([math.sqrt(1 - share) * old, math.sqrt(share) * new])
+    left, lengths, _ = np.linalg.svd(both, full_matrices=False)
+    return (left * lengths)[:, lengths > 1e-6 * lengths.max(initial=0.0)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,19 @@ from scipy import sparse
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.differences import incidence_matrix
+
+
+class Multipliers(NamedTuple):
+    """Those that are not zero, by rising hinge number."""
+
+    rows: Indices
+    values: Array
+
+    def at(self, rows: Indices) -> Array:
+        places = np.searchsorted(self.rows, rows)
+        return np.where(
+            np.append(self.rows, -1)[places] == rows, np.append(self.values, 0)[places], 0
+        )
 
 
 class WorkingSet:
@@ -27,10 +41,7 @@ class WorkingSet:
         self.weights = np.append(whole.weights[rows], weight or 1.0)
         self.mean: list[Array] = []  # the last hinge's matrices; none if nothing is folded
         if weight:
-            shares = np.zeros(len(whole.offsets))
-            shares[folded] = self.shares
-            identities = [np.eye(len(C)) for C in whole.costs]
-            self.mean = whole.operator.adjoint_product(shares, identities)
+            self.mean = whole.operator.adjoint_of(folded, self.shares)
 
         hinges = whole.operator.take(rows)
         first = hinges.blocks[0]
@@ -66,11 +77,13 @@ class WorkingSet:
             G += lam[-1] * A
         return sums
 
-    def gather(self, lam: Array) -> Array:
+    def gather(self, lam: Multipliers) -> Array:
         """Multipliers of the whole, as multipliers of this set."""
-        return np.append(lam[self.rows], lam[self.folded].sum())
+        return np.append(lam.at(self.rows), lam.at(self.folded).sum())
 
-    def spread(self, lam: Array, out: Array) -> Array:
-        """Write multipliers of this set into those of the whole."""
-        out[self.rows], out[self.folded] = lam[:-1], lam[-1] * self.shares
-        return out
+    def spread(self, lam: Array) -> Multipliers:
+        """Multipliers of this set, as those of the whole."""
+        rows, values = np.r_[self.rows, self.folded], np.r_[lam[:-1], lam[-1] * self.shares]
+        used = np.flatnonzero(values)
+        used = used[np.argsort(rows[used], kind="stable")]
+        return Multipliers(rows[used], values[used])

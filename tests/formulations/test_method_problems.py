@@ -50,6 +50,46 @@ def test_every_solver_on_a_case_solved_by_hand(method):
         assert row.objective == pytest.approx(optimum, rel=2 * row.tolerance)
 
 
+# In the plane, with data along sheared axes: a transposed factor or whitening gives another M.
+SHEAR = np.array([[1.0, 2.0], [0.0, 1.0]])
+AXES = np.array([[0, 0], [1, 0], [0, 1], [3, 0], [0, 2]]) @ SHEAR
+STAR = [AXES], [[0, 1], [0, 2], [0, 3], [0, 4]], [1, 1, -1, -1]
+TWO_TRIPLETS = AXES[[0, 1, 3, 0, 2, 4]], [[0, 1], [3, 4]], [[0, 2], [3, 5]]
+
+# The problem, its optimum, and what each row of AXES from 1 on then measures (None: not unique).
+IN_THE_PLANE = {
+    # Along each axis m (far - near) = 1, at the cost m near / 2.
+    "LMNN": (cm.LMNNProblem(*TWO_TRIPLETS), (1 / 8 + 1 / 3) / 2, [1 / 8, 1 / 3, 9 / 8, 4 / 3]),
+    "HMML": (
+        cm.HMMLProblem([TWO_TRIPLETS[0], 2 * TWO_TRIPLETS[0][:, ::-1]], *TWO_TRIPLETS[1:]),
+        (1 / 8 + 1 / 3) / 2,
+        None,
+    ),
+    # The cheapest direction is the impostor's own, which the neighbour does not feel.
+    "MKE": (cm.MKEProblem([[[0, 0], [-4, 3], [6, 8]]], *TRIPLET, beta=1.0), 1 / 100, None),
+    # The best of 3 sqrt(a) + 2 sqrt(b) with a + b = 1.
+    "MMC": (cm.MMCProblem(*STAR), -np.sqrt(13), np.array([9, 4, 81, 16]) / 13),
+    # M S M = D gives the ratio of the lengths along each axis.
+    "GMML": (cm.GMMLProblem(*STAR, ridge=1e-12), 2 * (3 + 2), [3, 2, 27, 8]),
+    # The second view's loss is 40, and (10 - 40) / (2 gamma) splits the weights 0.8 to 0.2.
+    "EMGMML": (
+        cm.EMGMMLProblem([AXES, 2 * AXES[:, ::-1]], *STAR[1:], ridge=1e-12, gamma=25.0),
+        0.8 * 10 + 0.2 * 40 + 25 * 0.68,
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("method", IN_THE_PLANE)
+def test_cases_solved_by_hand_in_the_plane(method):
+    problem, optimum, distances = IN_THE_PLANE[method]
+    for row in cm.cross_check(problem, tol=1e-6).rows:
+        assert row.passed, row
+        assert row.objective == pytest.approx(optimum, rel=2 * row.tolerance)
+        if distances is not None:
+            assert_allclose(np.vecdot(AXES[1:] @ row.solution.x, AXES[1:]), distances, rtol=1e-2)
+
+
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 def test_the_declaration_alone_has_our_optimum(solved):
     problem, best = solved
