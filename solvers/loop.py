@@ -55,6 +55,7 @@ class Run:
         self.clock = Clock(self.request, limits.max_time)
         with self.clock.preparing():
             self.best = Best(problem, limits.tol)
+        self.request.prior_bound = self.best.bound
         self.history: list[Record] = []
         self.trace: list[TracePoint] = []
         self.iterations, self.message = 0, ""

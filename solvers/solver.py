@@ -42,6 +42,7 @@ class Request:
     deadline: float = math.inf  # on time.perf_counter's clock
     instead: str = "auto"  # the solver to recommend when this one refuses the problem
     build_seconds: float = field(default=0.0, init=False)
+    prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
 
     @property

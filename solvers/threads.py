@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the pools are listed)
 from threadpoolctl import ThreadpoolController
 
 THREADED_FLOPS = 2e9  # about 50 ms on one core
 
-# The limits are the process's, and Python threads may overlap in any order. So the first to limit
-# a library notes its count, and the last to leave restores it.
-_lock = threading.Lock()
-_holders: Counter[Any] = Counter()
-_original: dict[Any, int] = {}
+# The limits are the process's, and Python threads would restore them in the wrong order. So one
+# thread at a time may set them, and the others take what they find.
+_setter = threading.RLock()
 
 
 @contextmanager
@@ -31,24 +27,19 @@ def blas_threads_for(flops: float, only_numpy: bool = False) -> Iterator[None]:
     `only_numpy` the large calls are NumPy's, so SciPy's own BLAS never gets threads.
     """
     small = flops < THREADED_FLOPS
-    with _lock:
-        limited = [pool for pool, of_scipy in _pools() if small or (only_numpy and of_scipy)]
-        for pool in limited:
-            if not _holders[pool]:
-                _original[pool] = pool.num_threads
-                pool.set_num_threads(1)
-            _holders[pool] += 1
-    try:
+    if not (small or only_numpy) or not _setter.acquire(blocking=False):
         yield
+        return
+    try:
+        with _pools(scipys_only=not small).limit(limits=1):
+            yield
     finally:
-        with _lock:
-            for pool in limited:
-                _holders[pool] -= 1
-                if not _holders[pool]:
-                    pool.set_num_threads(_original[pool])
+        _setter.release()
 
 
 @cache
-def _pools() -> list[tuple[Any, bool]]:
-    pools = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [(p, bool({"scipy", "scipy.libs"} & set(Path(p.filepath).parts[-3:-1]))) for p in pools]
+def _pools(scipys_only: bool) -> ThreadpoolController:
+    pools = ThreadpoolController().select(user_api="blas")
+    paths = [pool.filepath for pool in pools.lib_controllers]
+    own = [path for path in paths if {"scipy", "scipy.libs"} & set(Path(path).parts[-3:-1])]
+    return pools.select(filepath=own) if scipys_only else pools

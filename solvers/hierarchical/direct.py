@@ -47,7 +47,7 @@ class Direct(Solver):
             else:
                 W = problem.product(request.x)
         zero = problem.balanced(W[:0])
-        if problem.objective(zero) <= (1 + request.tol) * problem.prior_bound():
+        if problem.objective(zero) <= (1 + request.tol) * request.prior_bound:
             yield Candidate(zero)
             return
         centre, width = np.full(len(problem.pairs), 0.5), self.smoothing * hinges.unit

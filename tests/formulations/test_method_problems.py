@@ -54,6 +54,7 @@ def test_every_solver_on_a_case_solved_by_hand(method):
 SHEAR = np.array([[1.0, 2.0], [0.0, 1.0]])
 AXES = np.array([[0, 0], [1, 0], [0, 1], [3, 0], [0, 2]]) @ SHEAR
 STAR = [AXES], [[0, 1], [0, 2], [0, 3], [0, 4]], [1, 1, -1, -1]
+MAPPED = np.vstack([AXES[:3], AXES[1:3] @ [[2, 1], [1, 1]]])
 TWO_TRIPLETS = AXES[[0, 1, 3, 0, 2, 4]], [[0, 1], [3, 4]], [[0, 2], [3, 5]]
 
 # The problem, its optimum, and what each row of AXES from 1 on then measures (None: not unique).
@@ -69,12 +70,12 @@ IN_THE_PLANE = {
     "MKE": (cm.MKEProblem([[[0, 0], [-4, 3], [6, 8]]], *TRIPLET, beta=1.0), 1 / 100, None),
     # The best of 3 sqrt(a) + 2 sqrt(b) with a + b = 1.
     "MMC": (cm.MMCProblem(*STAR), -np.sqrt(13), np.array([9, 4, 81, 16]) / 13),
-    # M S M = D gives the ratio of the lengths along each axis.
-    "GMML": (cm.GMMLProblem(*STAR, ridge=1e-12), 2 * (3 + 2), [3, 2, 27, 8]),
-    # The second view's loss is 40, and (10 - 40) / (2 gamma) splits the weights 0.8 to 0.2.
+    # The dissimilar pairs are the similar ones times M, so M S M = D, and the loss is 2 tr(S M).
+    "GMML": (cm.GMMLProblem([MAPPED], *STAR[1:], ridge=1e-12), 2 * (10 + 1), [10, 1, 90, 4]),
+    # The second view's loss is 88, and (88 - 22) / (2 gamma) splits the weights 0.8 to 0.2.
     "EMGMML": (
-        cm.EMGMMLProblem([AXES, 2 * AXES[:, ::-1]], *STAR[1:], ridge=1e-12, gamma=25.0),
-        0.8 * 10 + 0.2 * 40 + 25 * 0.68,
+        cm.EMGMMLProblem([MAPPED, 2 * MAPPED[:, ::-1]], *STAR[1:], ridge=1e-12, gamma=55.0),
+        0.8 * 22 + 0.2 * 88 + 55 * 0.68,
         None,
     ),
 }

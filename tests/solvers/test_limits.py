@@ -94,7 +94,7 @@ def test_overlapping_solves_give_the_blas_threads_back():
         with blas_threads_for(1):  # first in and first out, which a plain stack gets wrong
             other.start()
             entered.wait()
-        during = counts()
+            during = counts()
         may_leave.set()
         other.join()
         assert (1 in during, counts()) == (True, before)

@@ -67,7 +67,8 @@ def test_a_tiny_multiplier_proves_no_conflict():
 
 @pytest.mark.parametrize("solver", ["auto", "interior-point", "clarabel"])
 @pytest.mark.parametrize(
-    ("view", "C"), [([[0, 0], [1, 1], [1, 1 + 1e-10]], math.inf), ([[0, 0], [1, 3], [1, 3 + 1e-7]], 1e16)]
+    ("view", "C"),
+    [([[0, 0], [1, 1], [1, 1 + 1e-10]], math.inf), ([[0, 0], [1, 3], [1, 3 + 1e-7]], 1e16)],
 )
 def test_nearly_equal_rows_get_the_figures_of_the_returned_point(view, C, solver):
     step = cm.MetricStep([view], P, L, C=C)
@@ -93,7 +94,9 @@ def test_a_nearly_singular_kernel_gets_no_bound_above_its_optimum():
 def test_pmml_with_a_far_row_has_a_true_bound(seed):
     X = np.random.default_rng(seed).normal(size=(21, 5))
     X[0] *= 1e6
-    model = cm.PMML(views=[3, 2], scale=False, n_pairs=100, random_state=0).fit(X, np.arange(21) % 3)
+    model = cm.PMML(views=[3, 2], scale=False, n_pairs=100, random_state=0).fit(
+        X, np.arange(21) % 3
+    )
     assert false_claims(model.problem_, model.solution_, model.tol) == []
 
 
