@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers.reference import Reference, installed_references
+from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.problem import Problem, refuse_large_reference
+from cvxmetric.solvers.backends import installed_conic, installed_references
+from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.solver import Solver
 from cvxmetric.solvers.user import UserSolver
 
@@ -92,8 +94,19 @@ def _by_name(given: str, problem: Problem, tol: float) -> Sequence[Solver]:
         return [own[name]]
     references = []
     if has_reference(problem):
-        references = [name] if name in REFERENCES else installed_references()
+        references = [name] if name in REFERENCES else _suitable_references(problem)
     if given.lower() in references:
         return [Reference(given.lower())]
     known = ", ".join(["auto", *own, *references])
+    if references and given.lower() in installed_conic():
+        kind = type(problem).__name__
+        raise ValueError(f"{given} lacks a cone that this {kind} needs; these solve it: {known}")
     raise ValueError(f"unknown solver {given!r} for {type(problem).__name__}; known: {known}")
+
+
+def _suitable_references(problem: Problem) -> list[str]:
+    try:
+        refuse_large_reference(problem)
+        return installed_references(problem.to_cvxpy())
+    except TooLargeError:  # whichever is asked for will say so when it runs
+        return list(installed_conic())
