@@ -110,7 +110,7 @@ class Reference(Solver):
             if answered := solution.status != "solver_error":
                 declared.unpack(solution)
         except Exception as error:
-            raise SolverError(f"{self.name} failed: {error}") from error
+            raise SolverError(f"{self.name} failed: {str(error) or repr(error)}") from error
         # At their iteration limit CVXOPT and SDPA may give neither a point nor a count.
         steps, limit = declared.solver_stats.num_iters, request.iterations_left
         finished = solution.status in ("optimal", "infeasible", "unbounded")

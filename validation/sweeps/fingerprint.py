@@ -72,7 +72,8 @@ class Fingerprint(pickle.Pickler):
             return type(value), value.__wrapped__  # a cached or compiled function
         recipe = _recipe(value)
         if isinstance(recipe, str):  # a compiled function's name
-            self._add_module(getattr(value, "__module__", None) or "")
+            self._add_module(home := getattr(value, "__module__", None) or "")
+            return type(value), home, recipe
         return type(value), recipe
 
     def _function_parts(self, function: FunctionType) -> tuple[Any, ...]:
