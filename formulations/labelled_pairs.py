@@ -77,6 +77,10 @@ class LabelledPairs(VerifiedProblem):
         return [Pairs([X], self.pairs) for X in self._features]
 
     @property
+    def judging_flops(self) -> float:
+        return sum(pairs.flops + 2 * pairs.side**3 for pairs in self._verified)
+
+    @property
     def _precisions(self) -> list[Precision]:
         widest = self._verified[int(np.argmax(self.sides))]
         return widest.precisions(len(self.pairs) * len(self.sides))

@@ -51,17 +51,22 @@ class Best:
             self.dual, self.bound = dual, float(bound)
             self._check_bound()
 
-    def offer_point(self, x: Point) -> Score:
+    def offer_point(self, x: Point, in_full: bool = True) -> Score:
+        """Without `in_full`, the caller has yet to call `measure_stationarity`."""
         score = self._scored(x)
         if score.excess != 0:
             if self.violating is None or self._error(score) <= self._error(self.violating):
                 self.violating = score
         elif self.feasible is None or score.ceiling <= self.feasible.ceiling:
-            convex = self.problem.convex
-            self.stationarity = math.inf if convex else self.problem.stationarity(score.x)
-            self.feasible = score
+            self.feasible, self.stationarity = score, math.inf
             self._check_bound()
+            if in_full:
+                self.measure_stationarity()
         return score
+
+    def measure_stationarity(self) -> None:
+        if self.feasible is not None and not self.problem.convex:
+            self.stationarity = self.problem.stationarity(self.feasible.x)
 
     def _scored(self, x: Point) -> Score:
         return Score.of(self.problem, x, min(self.accuracy, COARSEST))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from cvxmetric.formulations.deadline import until
+from cvxmetric.formulations.deadline import FLOPS_A_SECOND, until
 from cvxmetric.solvers.solver import Request
 
 # We promise to end within a fifth of the limit plus a second, and keep part of that in reserve.
@@ -16,10 +16,13 @@ GRACE_SHARE, GRACE_SECONDS = 0.15, 0.8
 class Clock:
     """After the limit comes a grace: a third to finish an iteration, and the rest to judge it."""
 
-    def __init__(self, request: Request, max_time: float) -> None:
+    def __init__(self, request: Request, max_time: float, judging_flops: float) -> None:
         self.request, self.began = request, time.perf_counter()
-        self.limit = request.deadline = self.began + max_time
         self.grace = GRACE_SHARE * max_time + GRACE_SECONDS
+        self.end = self.began + max_time + self.grace
+        # An iterate that cannot be judged is lost, so a costly certificate stops the solver early.
+        early = min(max(judging_flops / FLOPS_A_SECOND - 2 * self.grace / 3, 0.0), max_time / 2)
+        self.limit = request.deadline = self.began + max_time - early
         self.judging_seconds = self.uncharged = 0.0
         self._stopped_at: float | None = None
 
@@ -47,7 +50,7 @@ class Clock:
         began = time.perf_counter()
         self._stopped_at = None if charged else began
         try:
-            with until(self.limit + self.grace):
+            with until(self.end):
                 yield
         finally:
             spent, self._stopped_at = time.perf_counter() - began, None

@@ -52,7 +52,7 @@ class Run:
         family = family_of(problem)
         instead = family.auto(problem, limits.tol)[0].name if family else "auto"
         self.request = Request(limits.tol, instead=instead)
-        self.clock = Clock(self.request, limits.max_time)
+        self.clock = Clock(self.request, limits.max_time, getattr(problem, "judging_flops", 0.0))
         with self.clock.preparing():
             self.best = Best(problem, limits.tol)
         self.request.prior_bound = self.best.bound
@@ -96,9 +96,10 @@ class Run:
         with solver.threads(problem), self.clock.judging(charged=True):
             with until(math.inf):  # a run must have a point to return
                 if request.x is None or problem.point_floor:  # an exact zero beats a small point
-                    best.offer_point(problem.initial_point())
-                score = None if request.x is None else best.offer_point(request.x)
+                    best.offer_point(problem.initial_point(), in_full=False)
+                score = None if request.x is None else best.offer_point(request.x, in_full=False)
             with suppress(TimeIsUpError), self.clock.preparing():
+                best.measure_stationarity()
                 if request.dual is not None:
                     best.offer_dual(request.dual)
                 elif score is None:

@@ -88,6 +88,8 @@ class ScatterProblem(LabelledPairs):
 
     def _loss(self, k: int, M: Array, accuracy: float) -> Ball:
         """GMML's objective on block k."""
+        if np.array_equal(M, identity := np.eye(len(M))):  # every run's start, in one pass
+            return self._verified[k].forms(identity).sum()
         if not is_psd(Ball(M)):
             raise ValueError("x must be positive definite: `project` makes it so")
         return self._tightest(

@@ -117,6 +117,10 @@ class MetricStep(HingeProblem):
     def _verified(self) -> Pairs:
         return Pairs(self.views, self.pairs)
 
+    @property
+    def judging_flops(self) -> float:
+        return self._verified.flops
+
     @cached_property
     def _mean_squares(self) -> Array:
         """Of each column's differences, on an even sample of the pairs."""

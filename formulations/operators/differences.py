@@ -148,6 +148,7 @@ class Differences:
                 vectors = self.vectors(used[part])
                 vectors *= np.sqrt(sign * weights[used[part]])[:, None, None]
                 flat = vectors.reshape(-1, self.side)
+                deadline.checkpoint(flat.size * self.side)
                 total += sign * (flat.T @ flat)
         return total
 

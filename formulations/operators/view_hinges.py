@@ -10,7 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
+
+SORTING_FLOPS = 3e4  # as long as it takes to sort the four entries of one pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class ViewHinges:
     def _laplacian(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """The pattern of E' diag(w) E, and the matrix that takes w to its entries."""
         n, (i, j) = len(self.views[0]), self.pairs.T
+        checkpoint(SORTING_FLOPS * len(i))
         places, entry = np.unique(
             np.r_[i * n + i, j * n + j, i * n + j, j * n + i], return_inverse=True
         )
@@ -54,6 +58,7 @@ class ViewHinges:
         """W_k x_k for every sample, as samples x views x rows of W."""
         points = np.empty((len(self.views[0]), len(self.views), len(W)))
         for k, (view, block) in enumerate(zip(self.views, self.split(W), strict=True)):
+            checkpoint(2 * view.size * len(W))
             points[:, k] = view @ block.T
         return points
 

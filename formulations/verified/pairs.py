@@ -97,6 +97,11 @@ class Pairs:
         """The most that underflow takes from one term of a distance or a scatter."""
         return 4 * TINY * (1 + 2 * max(max(view.max(), -view.min()) for view in self.views))
 
+    @property
+    def flops(self) -> float:
+        """Of `forms` and a `scatter`. Gathering a number costs as much as a few hundred."""
+        return len(self.pairs) * len(self.views) * self.side * (3 * self.side + 200)
+
     def take(self, rows: slice | Indices) -> Pairs:
         part = Pairs(self.views, self.pairs[rows])
         vars(part)["underflow"] = self.underflow  # spares another pass over the samples

@@ -47,6 +47,11 @@ class VerifiedProblem(FrozenProblem):
         elif changes:
             cls.refusal = ""
 
+    @property
+    def judging_flops(self) -> float:
+        """About what scoring a point and a dual costs, for which a time limit leaves room."""
+        return 0.0
+
     @abstractmethod
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
         """The objective, and an upper bound on the violation."""

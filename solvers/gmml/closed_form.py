@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.gmml.problem import ScatterProblem
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
@@ -27,6 +28,7 @@ class ClosedForm(Solver):
     ) -> Generator[Candidate, None, str]:
         metrics = []
         for scatters in problem.scatters:
+            checkpoint(20 * len(scatters.A) ** 3)
             left, singular, _ = np.linalg.svd(scatters.A.T @ scatters.B)
             factor = linalg.solve_triangular(scatters.A.T, left * singular**problem.t)
             metrics.append(factor @ factor.T)
