@@ -1,0 +1,93 @@
+"""A convex loss of one number, and all that follows from its four defining methods."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.terms.term import PROBING_STEPS, Term
+from cvxmetric.formulations.verified.ball import TINY, Ball
+
+STEEPEST = 1e150  # a conjugate that is finite here is taken to be finite everywhere
+
+
+class Loss(Term):
+    """A convex function of a pair's excess r = y (dist - b), applied entry by entry.
+
+    A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
+    tests them against each other.
+    """
+
+    one_sided: ClassVar[bool] = False  # zero just where r <= 0, so that C = inf is a constraint
+    smooth: ClassVar[bool] = False  # `envelope` and `curvature` also take a step of zero
+
+    @abstractmethod
+    def value(self, r: Array) -> Array:
+        """loss(r) for each entry."""
+
+    @abstractmethod
+    def prox(self, r: Array, step: Any) -> Array:
+        """The p that minimises step loss(p) + (p - r)^2 / 2. `step` may be an array like r."""
+
+    @abstractmethod
+    def conjugate(self, s: Array) -> Array:
+        """The supremum of s r - loss(r) over r for each entry: infinity where there is none."""
+
+    @abstractmethod
+    def expression(self, r: Any) -> Any:
+        """`value` of a CVXPY vector."""
+
+    def envelope(self, r: Array, step: Any) -> Array:
+        """The derivative of the Moreau envelope, which is a subgradient at prox(r, step)."""
+        return (r - self.prox(r, step)) / step
+
+    def curvature(self, r: Array, step: Any) -> Array:
+        """The derivative of `envelope`."""
+        width = 1e-6 * np.abs(r) + 1e-9 * step
+        rise = self.envelope(r + width, step) - self.envelope(r - width, step)
+        return np.clip(rise / (2 * width), 0, 1 / step)
+
+    def subgradient(self, r: Array) -> Array:
+        """A slope at r; by default one from within a hundred-millionth of r."""
+        return self.envelope(r, 1e-8 * np.where(r == 0, 1.0, np.abs(r)))
+
+    @cached_property
+    def slopes(self) -> tuple[float, float]:
+        """The ends of the conjugate's domain."""
+        near = float(self.envelope(np.zeros(1), 1.0)[0])
+        for inside in (0.0, near, near * (1 - 1e-12)):
+            if self._has_slope(inside):
+                return self._last_slope(inside, -1.0), self._last_slope(inside, 1.0)
+        raise ValueError(
+            f"the conjugate of {self.name} is infinite at a slope that its prox gives: "
+            "see cvxmetric.check_term"
+        )
+
+    def _has_slope(self, s: float) -> bool:
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(self.conjugate(np.array([s]))).all())
+
+    def _last_slope(self, inside: float, side: float) -> float:
+        if self._has_slope(outside := side * STEEPEST):
+            return side * math.inf
+        while inside != (middle := inside / 2 + outside / 2) != outside:
+            inside, outside = (middle, outside) if self._has_slope(middle) else (inside, middle)
+        return inside
+
+    def enclosure(self, r: Ball) -> Ball:
+        """`value` with its rounding. A convex function, too, moves most at an interval's end."""
+        return r.monotone(self.value, self.error)
+
+    def conjugate_ceiling(self, s: Ball) -> Array:
+        """An upper bound on `conjugate`, for an s that is known to lie within `slopes`."""
+        ends = [np.clip(end, *self.slopes) for end in (s.lower, s.upper)]
+        most = np.maximum(*map(self.conjugate, ends))
+        for step in () if self.is_ours else PROBING_STEPS:
+            r = self.prox(step * ends[0], step)
+            self._refuse_contradiction(ends[0] * r, self.value(r), most)
+        return Ball(most, self.error * np.abs(most) + TINY).upper

@@ -1,0 +1,184 @@
+"""Our penalties that are finite everywhere. They apply to a matrix of any shape."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array, as_floats, as_number
+from cvxmetric.formulations.operators.kernels import row_norms
+from cvxmetric.formulations.terms.penalty import Penalty
+from cvxmetric.formulations.verified.ball import Ball, gamma
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Weighted(Penalty):
+    rho: float
+
+    def __post_init__(self) -> None:
+        vars(self)["rho"] = as_number(self.rho, "rho")
+
+    def violation(self, x: Array) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frobenius(_Weighted):
+    """rho / 2 |x - centre|_F^2.
+
+    Parameters
+    ----------
+    rho : float
+    centre : array of the shape of x, optional
+        By default zero.
+    """
+
+    centre: Array | None = None
+
+    entrywise = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.centre is not None:
+            vars(self)["centre"] = centre = as_floats(self.centre, "centre")
+            if centre.ndim != 2:
+                raise ValueError(f"centre must be a matrix, not of shape {centre.shape}")
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        return None if self.centre is None else self.centre.shape
+
+    @property
+    def _centre(self) -> Any:
+        return 0.0 if self.centre is None else self.centre
+
+    def value(self, x: Array) -> float:
+        return self.rho / 2 * float(np.sum((x - self._centre) ** 2))
+
+    def prox(self, x: Array, step: float) -> Array:
+        return (x + step * self.rho * self._centre) / (1 + step * self.rho)
+
+    def conjugate(self, z: Array) -> float:
+        if not self.rho:
+            return math.inf if z.any() else 0.0
+        return float(np.sum(z * (z / (2 * self.rho) + self._centre)))
+
+    def expression(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        return self.rho / 2 * cp.sum_squares(x - self._centre)
+
+    def subgradient(self, x: Array, step: float) -> Array:
+        return (x - self._centre) * (self.rho / (1 + step * self.rho))
+
+    def in_units(self, unit: float, price: float) -> Penalty:
+        centre = None if self.centre is None else self.centre / unit
+        return Frobenius(self.rho * unit * (unit / price), centre)
+
+    def enclosure(self, x: Array) -> Ball:
+        return ((offset := Ball(x) - self._centre) * self.rho * offset).sum() / 2
+
+    def admissible(self, z: Array) -> Array:
+        return z if self.rho else np.zeros_like(z)
+
+    def conjugate_ceiling(self, z: Ball) -> float:
+        if not self.rho:
+            return math.inf if np.any(z.mid) or np.any(z.rad) else 0.0
+        return float((z * (z / self.rho / 2 + self._centre)).sum().upper)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class L1(_Weighted):
+    """rho times the sum of the absolute entries.
+
+    Parameters
+    ----------
+    rho : float
+    """
+
+    entrywise = True
+
+    def value(self, x: Array) -> float:
+        return self.rho * float(np.abs(x).sum())
+
+    def prox(self, x: Array, step: float) -> Array:
+        return x - np.clip(x, -step * self.rho, step * self.rho)
+
+    def conjugate(self, z: Array) -> float:
+        return 0.0 if np.abs(z).max() <= self.rho else math.inf
+
+    def expression(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        return self.rho * cp.sum(cp.abs(x))
+
+    def subgradient(self, x: Array, step: float) -> Array:
+        return self.admissible(x / step)
+
+    def in_units(self, unit: float, price: float) -> Penalty:
+        return L1(self.rho * (unit / price))
+
+    def enclosure(self, x: Array) -> Ball:
+        return self.rho * Ball(np.abs(x)).sum()
+
+    def admissible(self, z: Array) -> Array:
+        return np.clip(z, -self.rho, self.rho)
+
+    def conjugate_ceiling(self, z: Ball) -> float:
+        return self.conjugate(np.maximum(z.upper, -z.lower))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowNorms(_Weighted):
+    """rho times the sum of the rows' lengths. On M it selects features.
+
+    Parameters
+    ----------
+    rho : float
+    """
+
+    def value(self, x: Array) -> float:
+        return self.rho * float(row_norms(x).sum())
+
+    def prox(self, x: Array, step: float) -> Array:
+        return x - within_lengths(x, step * self.rho)
+
+    def conjugate(self, z: Array) -> float:
+        return 0.0 if row_norms(z).max() <= self.rho else math.inf
+
+    def expression(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        return self.rho * cp.sum(cp.norm(x, 2, axis=1))
+
+    def subgradient(self, x: Array, step: float) -> Array:
+        return within_lengths(x / step, self.rho)
+
+    def in_units(self, unit: float, price: float) -> Penalty:
+        return RowNorms(self.rho * (unit / price))
+
+    def enclosure(self, x: Array) -> Ball:
+        return self.rho * Ball(x).norms(axis=1).sum()
+
+    def admissible(self, z: Array) -> Array:
+        return provably_within_lengths(z, self.rho)
+
+    def conjugate_ceiling(self, z: Ball) -> float:
+        used = (z.mid != 0).any(axis=1) | z.radii.any(axis=1)
+        return 0.0 if (z.norms(axis=1).upper[used] <= self.rho).all() else math.inf
+
+
+def within_lengths(x: Array, lengths: Any) -> Array:
+    """Each row, shortened to its length if it is longer."""
+    norms = row_norms(x)
+    longer = norms > lengths
+    return x * np.divide(lengths, norms, out=np.ones(len(x)), where=longer)[:, None]
+
+
+def provably_within_lengths(x: Array, lengths: Any) -> Array:
+    """The same, with room for the rounding here and in a later proof."""
+    x = within_lengths(x, lengths * (1 - gamma(x.shape[1] + 64)))
+    return x * (Ball(x).norms(axis=1).upper <= lengths)[:, None]
