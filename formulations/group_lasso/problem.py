@@ -23,6 +23,9 @@ from cvxmetric.formulations.verified.problem import VerifiedProblem
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from cvxmetric.formulations.terms.penalty import Penalty
+    from cvxmetric.formulations.variants.lasso import LassoVariant
+
 LARGEST_TARGET = 1e40
 LARGEST_KERNEL = checks.LARGEST_FEATURE**4
 
@@ -219,6 +222,31 @@ class GroupLasso(VerifiedProblem):
         lam = checks.as_number(value, "lam")
         shared = {"operator": self.operator, "target_correlations": self.target_correlations}
         return self._with(lam=lam, **shared)
+
+    def variant(
+        self, penalties: Iterable[Penalty] = (), weights: ArrayLike | None = None, psd: bool = False
+    ) -> LassoVariant:
+        """The problem min sum_m |z - K_m a_m|^2 + lam sum_n w_n |a^n| + sum_j h_j(A).
+
+        Parameters
+        ----------
+        penalties : list of Penalty, optional
+            The h_j: from `cvxmetric.penalties`, or your own.
+        weights : array with one number a row, optional
+            The w_n. A row of weight zero is not penalised.
+        psd : bool
+            Whether each D_m = sum_i a_mi u_mi u_mi' must be PSD. It needs `from_doublets`.
+
+        Returns
+        -------
+        LassoVariant
+        """
+        from cvxmetric.formulations.variants.lasso import LassoVariant
+        from cvxmetric.formulations.variants.problem import require_unchanged
+
+        require_unchanged(self)
+        data = self.z, self.lam, self.kernels, self.views, self.pairs
+        return LassoVariant(*data, penalties, weights, psd)
 
     def complexity(self, x: Array) -> tuple[str, int]:
         """Rows that move the fit by more than the remnants a conic solver leaves for zero."""

@@ -31,6 +31,10 @@ from cvxmetric.formulations.verified.problem import quietly
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from cvxmetric.formulations.terms.loss import Loss
+    from cvxmetric.formulations.terms.penalty import Penalty
+    from cvxmetric.formulations.variants.step import StepVariant
+
 
 SAMPLED_PAIRS = 200  # enough for an order of magnitude
 DELICATE = 1e3  # where distances cancel terms this much larger, d^2 roundings of M begin to show
@@ -250,3 +254,34 @@ class MetricStep(HingeProblem):
 
     def at(self, value: float) -> Self:
         return self._with(C=checks.as_number(value, "C", most=math.inf))
+
+    def variant(
+        self,
+        loss: Loss | None = None,
+        penalties: Iterable[Penalty] = (),
+        weights: ArrayLike | None = None,
+        thresholds: ArrayLike | None = None,
+    ) -> StepVariant:
+        """The problem min tr M + sum_p c_p loss(y_p (dist_p - b_p)) + sum_j h_j(M) on these data.
+
+        Parameters
+        ----------
+        loss : Loss, optional
+            One of `cvxmetric.losses`, or your own. By default the hinge.
+        penalties : list of Penalty, optional
+            The h_j: from `cvxmetric.penalties`, or your own.
+        weights : array with one number a pair, optional
+            They multiply c_p. A pair of weight zero is left out, also at C = inf.
+        thresholds : array with one number a pair, optional
+            The b_p, in the place of mu and beta.
+
+        Returns
+        -------
+        StepVariant
+        """
+        from cvxmetric.formulations.variants.problem import require_unchanged
+        from cvxmetric.formulations.variants.step import StepVariant
+
+        require_unchanged(self)
+        data = self.views, self.pairs, self.labels, self.mu, self.beta, self.C, self.alpha
+        return StepVariant(*data, loss, penalties, weights, thresholds)
