@@ -1,3 +1,5 @@
+from . import losses as losses
+from . import penalties as penalties
 from . import solvers as solvers
 from .datasets import Dataset as Dataset
 from .datasets import load as load
@@ -53,3 +55,4 @@ from .validation.instances.planted import planted_lasso as planted_lasso
 from .validation.instances.planted import planted_step as planted_step
 from .validation.sweeps.sweep import load_sweep as load_sweep
 from .validation.sweeps.sweep import sweep as sweep
+from .validation.terms import check_term as check_term

@@ -12,6 +12,7 @@ from cvxmetric.solvers import (  # noqa: F401  (each registers its solvers)
     mmc,
     mwh,
     triplets,
+    variants,
 )
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

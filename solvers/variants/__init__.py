@@ -1,0 +1,20 @@
+"""Solvers of the variants. Both see a variant as one sum of terms, each known by its prox."""
+
+from cvxmetric.formulations.problem import REFERENCE_ENTRY_LIMIT
+from cvxmetric.formulations.variants.problem import Variant
+from cvxmetric.solvers.reference import Reference
+from cvxmetric.solvers.registry import register
+from cvxmetric.solvers.solver import Solver
+from cvxmetric.solvers.variants.newton import SemismoothNewton
+from cvxmetric.solvers.variants.pdhg import CompositePDHG
+
+QUICK_REFERENCE = REFERENCE_ENTRY_LIMIT // 100  # entries that Clarabel handles in a few seconds
+
+
+def _auto(problem: Variant, tol: float) -> list[Solver]:
+    """Newton. Should it stall, an interior-point method minds bad scaling least."""
+    small = problem.reference_entries <= QUICK_REFERENCE
+    return [SemismoothNewton(), Reference("clarabel") if small else CompositePDHG(patience=2000)]
+
+
+register(Variant, [CompositePDHG(), SemismoothNewton()], _auto)

@@ -1,0 +1,170 @@
+"""A lasso variant as a sum of terms. Newton's steps move only a working set of its rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.operators.kernels import Kernels, row_norms
+from cvxmetric.formulations.operators.psd import psd_factor
+from cvxmetric.formulations.terms.penalties import RowNorms, within_lengths
+from cvxmetric.formulations.variants.lasso import LassoVariant
+from cvxmetric.solvers.solver import Candidate, Request
+from cvxmetric.solvers.variants.blocks import Cone, Penalised
+from cvxmetric.solvers.variants.composite import Block, Composite
+from cvxmetric.solvers.variants.jacobians import RowJacobian
+from cvxmetric.solvers.variants.lasso_system import Columns, newton_direction
+
+FIRST_ROWS = 40  # about the support at a tenth of lam_max
+GROWTH = 0.6  # rows that may enter in a round, for each row of the support
+NEAR = 0.9  # of its limit: a zero row whose correlation is above this stays in the set
+
+
+class Rows(Block):
+    """sum_n limit_n |a^n|."""
+
+    def __init__(self, limits: Array, y: Array, stiffness: float) -> None:
+        self.limits, self.y, self.stiffness = limits, y, stiffness
+
+    def multiplier(self, v: Array, sigma: float) -> Array:
+        return within_lengths(sigma * v, self.limits)
+
+    def jacobian(self, v: Array, sigma: float) -> RowJacobian:
+        return RowJacobian.at(v, sigma, self.limits)
+
+    def value(self, v: Array) -> float:
+        return float(self.limits @ row_norms(v))
+
+
+class Fit(Block):
+    """sum_m |z - K_m a_m|^2, through all of the kernels or through some of their columns."""
+
+    smooth = True
+
+    def __init__(self, kernels: Kernels, z: Array) -> None:
+        self.operator: Kernels | Columns = kernels
+        self.z = z[:, None]
+        self.y = np.zeros((len(z), len(kernels.each)))
+
+    def forward(self, x: Array) -> Array:
+        return self.operator.apply(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.operator.adjoint(y)
+
+    def multiplier(self, v: Array, sigma: Any) -> Array:
+        return (v - self.z) * (2 / (1 + 2 / sigma))
+
+    def jacobian(self, v: Array, sigma: Any) -> Array:
+        return np.asarray(2 / (1 + 2 / sigma))
+
+    def value(self, v: Array) -> float:
+        return float(np.sum((v - self.z) ** 2))
+
+
+class Metric(Cone):
+    """Q' diag(a_m) Q is PSD, where Q is an orthonormal basis of one view's doublets."""
+
+    def __init__(self, Q: Array, view: int, shape: tuple[int, int], stiffness: float) -> None:
+        super().__init__(Q.shape[1], stiffness)
+        self.Q, self.view, self.shape = Q, view, shape
+
+    def forward(self, x: Array) -> Array:
+        used = np.flatnonzero(a := x[:, self.view])
+        return (self.Q[used].T * a[used]) @ self.Q[used]
+
+    def adjoint(self, y: Array) -> Array:
+        result = np.zeros(self.shape)
+        result[:, self.view] = np.vecdot(self.Q @ y, self.Q)
+        return result
+
+
+class LassoForm(Composite):
+    def __init__(self, problem: LassoVariant, request: Request, working_set: bool) -> None:
+        self.problem, self.kernels, shape = problem, problem.operator, problem.shape
+        self.cost = np.zeros(shape)
+        self.x = np.zeros(shape) if request.x is None else np.array(request.x)
+        # Row norms of the user's join the paper's. Their dual is then a share of the sum's.
+        self.merged = [h.rho if type(h) is RowNorms else None for h in problem.penalties]
+        self.limits = problem.lam * problem.row_weights + sum(filter(None, self.merged))
+        stiffness = float(np.median(self.kernels.column_norms) ** 2) / 1000 or 1.0
+        self.fit = Fit(self.kernels, problem.z)
+        self.penalised = [
+            Penalised(h, np.zeros(shape), stiffness)
+            for h, rho in zip(problem.penalties, self.merged, strict=True)
+            if rho is None
+        ]
+        self.metrics = [
+            Metric(Q, m, shape, stiffness * (len(Q) / Q.shape[1]) ** 2)
+            for m, (Q, _) in enumerate(problem.spans)
+            if Q.size
+        ]
+        self.rows = Rows(self.limits, np.zeros(shape), stiffness)
+        self.blocks = [self.rows, self.fit, *self.penalised, *self.metrics]
+        self.fit.y = -2 * problem.residuals(self.x)
+        self._begin(request.dual)
+        self.columns: Columns | None = None
+        if working_set:
+            self.columns = Columns(self.kernels, shape)
+            remnants = row_norms(self.x) <= 1e-7 * row_norms(self.x).max()
+            self.x[remnants] = 0
+            self.rows.y = within_lengths(-self.gradient([b.y for b in self.blocks]), self.limits)
+            self.renew(self.x, self.x)
+            self.fit.operator = self.columns
+
+    def _begin(self, dual: Any) -> None:
+        if isinstance(dual, Mapping):
+            Zs = zip(dual.get("penalties", ()), self.merged, strict=False)
+            for block, Z in zip(self.penalised, (Z for Z, rho in Zs if rho is None), strict=False):
+                block.y = np.array(Z)
+
+    def gradient(self, ys: Sequence[Array]) -> Array:
+        gradient = super().gradient(ys)
+        return gradient if self.fit.operator is not self.columns else self.columns.masked(gradient)
+
+    def direction(self, gradient: Array, jacobians: Sequence[Any], damping: float) -> Array:
+        assert self.columns is not None
+        count = len(self.penalised) + 2
+        cones = [(b.view, b.Q, J) for b, J in zip(self.metrics, jacobians[count:], strict=True)]
+        others = [jacobians[0], *jacobians[2:count]]
+        return newton_direction(self.columns, gradient, others, cones, damping)
+
+    def renew(self, x: Array, prox: Array) -> tuple[Array, float]:
+        """Give the rows outside their best multipliers, and let in those that none will suit."""
+        columns = self.columns
+        assert columns is not None
+        outside = np.ones(len(x), dtype=bool)
+        outside[columns.rows] = False
+        left = -self.kernels.adjoint(self.fit.y) - sum(b.adjoint(b.y) for b in self.blocks[2:])
+        for block in self.penalised:
+            if block.penalty.entrywise:
+                step = 1e-9 / block.stiffness
+                Z = block.penalty.subgradient(step * (left + block.y), step)
+                change = outside[:, None] * (Z - block.y)
+                block.y, left = block.y + change, left - change
+        self.rows.y = np.where(outside[:, None], within_lengths(left, self.limits), self.rows.y)
+        lengths = row_norms(left)
+        reach = lengths / np.maximum(self.limits, 1e-9 * lengths.max() + 1e-300)
+        used = np.any(prox != 0, axis=1)
+        used &= ~outside | x.any(axis=1)
+        count = max(FIRST_ROWS, int(GROWTH * np.count_nonzero(used)))
+        wanted = np.flatnonzero(outside & (reach > 1))
+        entering = wanted[np.argsort(-reach[wanted])[:count]]
+        if len(entering) or not len(columns.rows):
+            staying = used | (self.limits == 0) | (~outside & (reach > NEAR))
+            columns.choose(np.union1d(np.flatnonzero(staying), entering).astype(np.intp))
+        return columns.masked(x), min(float(reach[wanted].max(initial=1.0)) - 1, 1.0)
+
+    def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
+        A = x * np.all([p != 0 for p in (zeros[0], *zeros[2 : 2 + len(self.penalised)])], axis=0)
+        own = iter(self.penalised)
+        shares = self.rows.y / np.where(self.limits > 0, self.limits, math.inf)[:, None]
+        Zs = [next(own).y if rho is None else rho * shares for rho in self.merged]
+        factors = [T for _, T in self.problem.spans]
+        for block in self.metrics:
+            factors[block.view] = factors[block.view] @ psd_factor(-block.y)
+        return Candidate(A, {"theta": -self.fit.y, "penalties": Zs, "factors": factors}, steps)

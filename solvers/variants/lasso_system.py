@@ -1,0 +1,120 @@
+"""Newton's system on a working set of the lasso's rows. Only the penalties join the views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import checkpoint, chunks
+from cvxmetric.formulations.operators.kernels import Kernels
+from cvxmetric.solvers.variants.jacobians import SpectralJacobian
+from cvxmetric.solvers.variants.linear import cholesky, conjugate_gradients, definite_solver
+
+MOST_ENTRIES = 1 << 26  # of the working set's columns and Gram matrices: 512 MiB
+LARGEST_PROBED = 1500  # unknowns, up to which a user's Jacobian is written out
+
+
+class OutgrownError(Exception):
+    """The working set would not fit."""
+
+
+class Columns:
+    """Some columns of every kernel, as an operator on the whole of A."""
+
+    def __init__(self, kernels: Kernels, shape: tuple[int, int]) -> None:
+        self.kernels, self.shape = kernels, shape
+        self.choose(np.empty(0, dtype=np.intp))
+
+    def choose(self, rows: Indices) -> None:
+        count, views = self.shape
+        if views * len(rows) * (count + 3 * len(rows)) > MOST_ENTRIES:
+            raise OutgrownError(f"the support outgrew memory at {len(rows):,} rows: raise lam")
+        checkpoint(views * count * len(rows) ** 2)
+        self.rows, self.stack = rows, np.empty((views, len(rows), count))
+        for K, columns in zip(self.kernels.each, self.stack, strict=True) if len(rows) else ():
+            columns[:] = K.columns(rows)
+        self.grams = 2 * (self.stack @ self.stack.mT)
+
+    def masked(self, A: Array) -> Array:
+        return self.spread(A[self.rows].T)
+
+    def spread(self, by_view: Array) -> Array:
+        A = np.zeros((*by_view.shape[:-2], *self.shape))
+        A[..., self.rows, :] = by_view.mT
+        return A
+
+    def apply(self, A: Array) -> Array:
+        return (A[self.rows].T[:, None].copy() @ self.stack)[:, 0].T
+
+    def adjoint(self, theta: Array) -> Array:
+        return self.spread((self.stack @ theta.T[:, :, None].copy())[:, :, 0])
+
+
+def newton_direction(
+    columns: Columns,
+    gradient: Array,
+    jacobians: Sequence[Any],
+    cones: Sequence[tuple[int, Array, SpectralJacobian]],
+    damping: float,
+) -> Array:
+    """The first Jacobian is the row norms'. Woodbury's identity takes its rank-one terms."""
+    rows, blocks, (norms, *others) = columns.rows, columns.grams.copy(), jacobians
+    if not len(rows):
+        return np.zeros_like(gradient)
+    diagonal = sum((J for J in others if isinstance(J, np.ndarray)), norms.diagonal + damping)
+    places = np.arange(len(rows))
+    blocks[:, places, places] += diagonal[rows].T
+    for view, Q, J in cones:
+        blocks[view] += _cone_hessian(Q[rows], J)
+    right, probed = -gradient[rows].T, [J for J in others if not isinstance(J, np.ndarray)]
+    outer = norms.outer[rows].T
+    if not probed:
+        return columns.spread(_woodbury(blocks, outer)(right))
+
+    def product(D: Array) -> Array:
+        own = np.einsum("mij,...mj->...mi", blocks, D) - outer * (outer * D).sum(-2, keepdims=True)
+        return own + sum(J(columns.spread(D))[..., rows, :].mT for J in probed)
+
+    if right.size > LARGEST_PROBED:
+        return columns.spread(conjugate_gradients(product, _woodbury(blocks.copy(), outer), right))
+    hessian = np.eye(right.size)
+    for part in chunks(right.size, gradient.size):
+        hessian[part] = product(hessian[part].reshape(-1, *right.shape)).reshape(-1, right.size)
+    return columns.spread(definite_solver(hessian)(right.ravel()).reshape(right.shape))
+
+
+def _woodbury(blocks: Array, outer: Array) -> Any:
+    """The inverse of the views' blocks less one w_n w_n' for each row."""
+    inverses = np.empty_like(blocks)
+    for block, inverse in zip(blocks, inverses, strict=True):
+        root = linalg.lapack.dtrtri(cholesky(block), lower=True, overwrite_c=True)[0]
+        np.matmul(root.T, root, out=inverse)
+    coupling = np.einsum("mi,mij,mj->ij", -outer, inverses, outer)
+    couple = definite_solver(coupling, 1.0)
+
+    def solve(right: Array) -> Array:
+        first = (inverses @ right[:, :, None])[:, :, 0]
+        second = outer * couple(np.sum(outer * first, axis=0))
+        return first + (inverses @ second[:, :, None])[:, :, 0]
+
+    return solve
+
+
+def _cone_hessian(Q: Array, jacobian: SpectralJacobian) -> Array:
+    """sum_ab ratio_ab P_ia P_ib P_ja P_jb. The ratios of mixed sign have a low numerical rank."""
+    P, ratios = Q @ jacobian.vectors, jacobian.ratios
+    binding = np.diagonal(ratios) > 0
+    inner, free = P[:, binding], P[:, ~binding]
+    hessian = ratios.max() * (inner @ inner.T) ** 2
+    if binding.any() and not binding.all():
+        left, sizes, right = np.linalg.svd(ratios[np.ix_(binding, ~binding)], full_matrices=False)
+        for k in np.flatnonzero(sizes > 1e-9 * sizes[0]):
+            checkpoint()
+            hessian += ((inner * (2 * sizes[k] * left[:, k])) @ inner.T) * (
+                (free * right[k]) @ free.T
+            )
+    return hessian

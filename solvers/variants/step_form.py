@@ -1,0 +1,137 @@
+"""A step variant in the whitened variable N, where M = T N T'."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import chunks
+from cvxmetric.formulations.operators.psd import psd_factor, symmetrised, whitener
+from cvxmetric.formulations.variants.step import StepVariant
+from cvxmetric.solvers.solver import Candidate, Request
+from cvxmetric.solvers.variants.blocks import Cone, Penalised
+from cvxmetric.solvers.variants.composite import Composite, applied
+from cvxmetric.solvers.variants.linear import conjugate_gradients, definite_solver
+from cvxmetric.solvers.variants.step_operator import PairTerm, pack, unpack
+
+SAMPLED_PAIRS = 1000  # any basis is exact, so a sample is enough to choose a good one
+STRONGEST = 100.0  # times the trace's price: the most that a first multiplier is expected to be
+FAR = 30.0  # times the median: a longer pair counts in the whitening as one of this length
+LARGEST_FACTORED = 900  # unknowns, past which conjugate gradients are quicker
+
+
+class StepForm(Composite):
+    """N = I puts a typical pair near its threshold."""
+
+    def __init__(self, problem: StepVariant, request: Request) -> None:
+        self.problem, program, d = problem, problem.program, problem.d
+        self.rows = rows = np.flatnonzero(program.weights)
+        differences = program.operator.blocks[0]  # type: ignore[attr-defined]
+        pairs = differences if len(rows) == len(differences) else differences.take(rows)
+        views, unit = len(problem.views), problem.violation_unit
+        self.offsets, weights = program.offsets[rows], program.weights[rows]
+        loss = None if math.isinf(problem.C) else problem.loss
+
+        # What each multiplier may be expected to reach.
+        slope = (
+            1.0
+            if loss is None
+            else np.abs(loss.envelope(np.array([unit, -unit]), 1e-3 * unit)).max()
+        )
+        sample = np.arange(0, len(rows), len(rows) // max(SAMPLED_PAIRS, 10 * d) + 1)
+        sampled = pairs.take(sample)
+        lengths = sampled.traces() / views
+        typical = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
+        expected = np.minimum(weights * (slope or 1.0), STRONGEST * d / typical / max(len(rows), 1))
+        shares = expected[sample] * np.minimum(FAR * typical / np.maximum(lengths, 1e-300), 1)
+        scatter = sampled.weighted_sum(shares * len(rows) / max(len(sample), 1) / views)
+        price = unit * max(float(expected.sum()), 1 / typical)
+        self.basis = T = whitener(np.eye(d) + scatter) * math.sqrt(price / d)
+
+        whitened = pairs.congruent(T)
+        self.pairs = PairTerm(whitened, problem.labels[rows] / views, self.offsets, weights, loss)
+        sizes = np.maximum(whitened.traces() / views / unit, 1)
+        self.pairs.stiffness = expected / unit / sizes**2
+        self.cost, self.x = T.T @ T, np.zeros((d, d))
+        stiffness = price / float(np.sum(self.cost**2))
+        self.penalised = [Penalised(h, np.zeros((d, d)), stiffness, T) for h in problem.penalties]
+        self.blocks = [Cone(d, price / d), self.pairs, *self.penalised]
+        self._begin(request)
+
+    def _begin(self, request: Request) -> None:
+        if request.x is not None:
+            root = np.linalg.solve(self.basis, psd_factor(request.x))
+            self.x = root @ root.T
+        if isinstance(request.dual, Mapping):
+            self.pairs.y = np.asarray(request.dual["pairs"])[self.rows]
+            for block, Z in zip(self.penalised, request.dual.get("penalties", ()), strict=False):
+                block.y = np.asarray(Z)
+            slack = psd_factor(self.gradient([block.y for block in self.blocks]))
+            self.blocks[0].y = -slack @ slack.T
+
+    def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
+        root = self.basis @ psd_factor(zeros[0])
+        M, lam = root @ root.T, np.zeros(len(self.problem.pairs))
+        lam[self.rows] = self.pairs.y
+        kept = np.all([(p != 0) & (p.T != 0) for p in zeros[2:]], axis=0)
+        if zeros[2:] and not kept.all():
+            M = _with_zeros(M, kept, np.sum(self.basis**2, axis=1))
+        return Candidate(M, {"pairs": lam, "penalties": [b.y for b in self.penalised]}, steps)
+
+    def tighten(self, x: Array, allowed: float) -> None:
+        if self.pairs.loss is None and (total := self.pairs.y.sum()):
+            most = allowed / float(np.vdot(self.cost, x) or math.inf) * self.problem.violation_unit
+            self.pairs.offsets = self.offsets - 0.2 * min(allowed / total, abs(most))
+
+    def direction(self, gradient: Array, jacobians: Sequence[Any], damping: float) -> Array:
+        d = len(gradient)
+        size = d * (d + 1) // 2
+        terms = list(zip(self.blocks, jacobians, strict=True))
+        if size > LARGEST_FACTORED:
+            return self._iterated(gradient, terms, damping)
+        hessian = self.pairs.hessian(jacobians[1])
+        for part in chunks(size, d * d):
+            units = unpack(np.eye(size)[part], d)
+            for block, J in terms[:1] + terms[2:]:
+                hessian[part] += pack(block.adjoint(applied(J, block.forward(units))))
+        return unpack(definite_solver(hessian, damping)(-pack(gradient)), d)
+
+    def _iterated(self, gradient: Array, terms: list[Any], damping: float) -> Array:
+        """Only the pairs with curvature are visited. The cone's own part is inverted exactly."""
+        (_, cone), (_, curvatures), *penalised = terms
+        used = np.flatnonzero(curvatures)
+        pairs, weights = self.pairs.pairs.take(used), (curvatures * self.pairs.signs**2)[used]
+
+        def product(D: Array) -> Array:
+            total = damping * D + cone(D) + pairs.weighted_sum(weights * pairs.inner(D))
+            return sum((b.adjoint(applied(J, b.forward(D))) for b, J in penalised), total)
+
+        V = cone.vectors
+        squares = np.sum(
+            pairs.congruent(V).vectors(slice(None, None, len(used) // 2000 + 1)) ** 2, axis=1
+        )
+        spread = (squares.T * weights[:: len(used) // 2000 + 1]) @ squares * (len(used) // 2000 + 1)
+        diagonal = damping + cone.ratios + spread / self.pairs.pairs.samples.shape[1]
+        probe = symmetrised(np.random.default_rng(0).normal(size=V.shape))
+        for block, J in penalised:
+            image = block.forward(probe)
+            mean = np.vdot(image, applied(J, image)) / np.vdot(image, image)
+            lengths = np.sum((self.basis @ V) ** 2, axis=0)
+            diagonal += max(mean, 0.0) * np.outer(lengths, lengths)
+        return symmetrised(
+            conjugate_gradients(product, lambda R: V @ (V.T @ R @ V / diagonal) @ V.T, -gradient)
+        )
+
+
+def _with_zeros(M: Array, kept: Array, units: Array) -> Array:
+    """The exact zeros that a penalty's prox has, paid for with a slightly larger diagonal."""
+    kept = kept & np.outer(np.diagonal(kept), np.diagonal(kept))
+    M, used = M * kept, np.diagonal(kept)
+    if used.any():
+        values = np.linalg.eigvalsh((M / np.sqrt(np.outer(units, units)))[np.ix_(used, used)])
+        M += np.diag(used * units * (max(-values[0], 0.0) + 1e-12 * values[-1]))
+    return M
