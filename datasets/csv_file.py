@@ -6,71 +6,68 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from cvxmetric.datasets.csv_header import counts_columns
-from cvxmetric.datasets.csv_layout import ask_about_header
-from cvxmetric.datasets.csv_table import Table
-from cvxmetric.datasets.dataset import Dataset, assemble, split_by_widths
-from cvxmetric.datasets.naming import ID_NAME, hints_at_labels, names_labels, words
-from cvxmetric.datasets.options import Options, listed, only_labels, option
+from cvxmetric.datasets.account import Account
+from cvxmetric.datasets.assembly import Labelled
+from cvxmetric.datasets.csv_columns import Columns
+from cvxmetric.datasets.csv_header import counted_columns
+from cvxmetric.datasets.limits import Budget
+from cvxmetric.datasets.naming import ID_NAME, hints_at_labels, names_labels, names_splits, words
+from cvxmetric.datasets.options import NOT_ASKED, Options, listed, only_labels, option
 
 PREFIX = re.compile(r"([^\W_]+)[_.:/ -]+\S.*|([^\W\d_]+)\d+")  # color_1, hog.a, lbp12
 
 
-def from_csv(path: Path, options: Options) -> Dataset:
+def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     if options.samples == "columns":
         raise ValueError("a single CSV file must have one sample a row")
-    table = Table(path, options)
-    guessed = options.header is None and table.layout.header is None
-    if guessed and counts_columns(table.layout.first):
-        raise ask_about_header(table.layout)
-    for name in options.ignore or ():
-        if name not in table.names:
-            table.column(name)  # a misspelt name would leave its column among the features
+    table = Columns(path, options, Budget())
+    guessed = options.header is None and table.header is None
+    if guessed and counted_columns(table.first) >= min(3, len(table.names)):
+        raise table.header_question()
+    for name in set(options.ignore or ()).difference(table.names):
+        table.column(name)  # a misspelt name would leave its column among the features
+    table.open(account)
     label = _label_column(table, options)
     if guessed and label in table.text and not table.frame[label].duplicated(keep=False).iloc[0]:
-        raise ask_about_header(table.layout)
-    taken = {label, *table.name_columns(besides=[label])}
-    columns = [k for k in table.columns if k not in taken]
-    if options.views and not options.widths:
-        groups = _by_given_prefixes(table, columns, options.views)
+        raise table.header_question()
+    y = table.labels(label)
+    table.sample_names()
+    if options.named_views:
+        groups = _by_given_prefixes(table, table.free, options.named_views)
+        table.leave(sorted(set(table.free).difference(*groups.values())), NOT_ASKED, warn=False)
     else:
-        columns = table.feature_columns(columns)
-        groups = {} if options.widths else _by_shared_prefixes(table, columns)
-    views = {name: table.features(group) for name, group in groups.items()}
-    if options.widths:
-        views = split_by_widths(table.features(columns), options.widths)
-    return assemble(path.stem, views, table.labels(label))
+        columns = table.features()
+        groups = {"view0": columns} if options.widths else _by_shared_prefixes(table, columns)
+    views = {name: table.values(group) for name, group in groups.items()}
+    titles = {name: list(map(table.source, group)) for name, group in groups.items()}
+    for first, *others in titles.values():
+        account.read_as[first + f" and {len(others)} more" * bool(others)] = "views"
+    return Labelled(views, y, titles)
 
 
-def _label_column(table: Table, options: Options) -> int:
+def _label_column(table: Columns, options: Options) -> int:
     if options.labels is not None:
         return table.column(options.labels)
-    columns = table.columns
-    named = [k for k in columns if names_labels(table.names[k])]
-    # "y" beside "x" is a coordinate.
-    if any(words(name) == "x" for name in table.names):
-        named = [k for k in named if words(table.names[k]) != "y" or table.is_words(k)]
-    repeated = [
-        k
-        for k in columns
-        if table.is_words(k)
-        and 1 < table.frame[k].nunique() < len(table)
-        and not ID_NAME.fullmatch(words(table.names[k]))
-    ]
-    hinted = [k for k in repeated if hints_at_labels(table.names[k])]
-    candidates = sorted({*named, *hinted}) or repeated
-    titles = [table.title(k) for k in columns]
-    if not candidates and table.layout.header is None:
+    names = table.names
+    named = [k for k in table.columns if names_labels(names[k])]
+    if "x" in map(words, names):  # "y" beside "x" is a coordinate
+        named = [k for k in named if words(names[k]) != "y" or table.is_words(k)]
+    repeated = [k for k in table.columns if table.is_words(k) and table.repeats(k)]
+    repeated = [k for k in repeated if not ID_NAME.fullmatch(words(names[k]))]
+    candidates = sorted({*named, *(k for k in repeated if hints_at_labels(names[k]))})
+    if not all(names_splits(names[k]) for k in repeated):
+        candidates = candidates or repeated
+    if not candidates and table.header is None:
         raise ValueError(
             "there is no header to say which column holds the labels; give its number, "
             f"such as {option('labels', '1')} or, for the last, {option('labels', '-1')}"
         )
-    only_labels([table.title(k) for k in candidates], titles, "column")
+    only_labels(list(map(table.title, candidates)), list(map(table.title, table.columns)), "column")
     return candidates[0]
 
 
 def _by_given_prefixes(
-    table: Table, columns: list[int], prefixes: list[str]
+    table: Columns, columns: list[int], prefixes: list[str]
 ) -> dict[str, list[int]]:
     """Each column goes to its longest prefix; "v1" does not claim "v10_a" if "v1_a" exists."""
     groups, free = {}, {k: table.names[k].casefold() for k in columns}
@@ -88,7 +85,7 @@ def _by_given_prefixes(
     return {prefix: groups[prefix] for prefix in prefixes}
 
 
-def _by_shared_prefixes(table: Table, columns: list[int]) -> dict[str, list[int]]:
+def _by_shared_prefixes(table: Columns, columns: list[int]) -> dict[str, list[int]]:
     """One view a prefix, if every column has one and most are shared; otherwise one view."""
     groups = defaultdict(list)
     for k in columns:

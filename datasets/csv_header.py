@@ -3,144 +3,86 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cvxmetric.datasets.csv_dialect import MISSING, NUMBER
-from cvxmetric.datasets.naming import ID_NAME, LIKELY_ID_NAME, names_labels, words
+from cvxmetric.datasets.naming import NO_COINCIDENCE, names_labels, names_samples
 
-LONG_COUNT = 5  # so many numbers that count up by one are no coincidence
-FIGURE = re.compile(r"\W{0,2}\d[\d.,]*\W?")  # a number, or one spelt like (1.5), $2 or 3%
+FIGURE = re.compile(rf"{NUMBER.pattern}|\W{{0,2}}\d[\d.,]*\W?")  # also (2), $5 and 3%
 
-Row = list[str]
+Cells = NDArray[np.object_]
 
 
-def header_and_start(top: list[Row], has_header: bool | None, stem: str) -> tuple[int | None, int]:
+def find_header(top: Cells, has_header: bool | None, stem: str) -> tuple[int | None, int]:
     """The positions in `top`, a file's first rows, of the header, if any, and the first sample."""
-    body = top[len(top) // 2 :][-5:]
-    filled, width = max(sum(map(bool, row)) for row in body), max(map(len, body))
-    numeric = [k for k in range(width) if 2 * sum(map(_is_number, _column(body, k))) >= len(body)]
-    content = [k for k, row in enumerate(top) if not _is_title(row, filled)]
-    first = _first_with_values(top, content, numeric) if numeric else [*content, len(top)][0]
-    if first == len(top) or has_header is False:
-        return None, first
-    if not numeric:
-        # Text throughout: only a familiar word gives the header away.
-        for k in content[:3]:
-            if any(_is_heading(cell) or cell == stem for cell in top[k]) and top.count(top[k]) == 1:
-                return k, k + 1
-        return (first, first + 1) if has_header else (None, first)
-    row, below = top[first], top[first + 1 :]
-    above = [k for k in content if k < first and len(top[k]) >= filled - 1]
-    above = [k for k in above if not _has_values(top[k], numeric)]
-    if below and _has_heading(row, numeric, below):
-        return first, first + 1
-    if above:
+    filled, figures = top != "", np.vectorize(FIGURE.fullmatch, otypes=[bool])(top)
+    valued = figures | np.vectorize(MISSING.fullmatch, otypes=[bool])(top)
+
+    # The later rows are samples, and show which columns are in use and which hold numbers.
+    later = slice(len(top) // 2, None)
+    width, used = filled[later].sum(axis=1).max(), filled[later].any(axis=0)
+    evidence = figures if width < 3 else valued  # in a label file, "NA" or "-" may be a class
+    numeric = used & (2 * evidence[later].sum(axis=0) >= filled[later].sum(axis=0))
+
+    values = (valued & (top != "-"))[:, numeric].sum(axis=1)
+    recurs = np.array([(top[k] == top[k + 1 :]).any(axis=0) for k in range(len(top))])
+    has_class = (recurs & filled & ~valued)[:, used & ~numeric].any(axis=1)
+    is_words = (filled[:, numeric].sum(axis=1) > 2 * values) & ~has_class
+    is_comment = np.array([cell.startswith(("# ", "sep=")) for cell in top[:, 0]])
+    counts = filled[:, used].sum(axis=1) + ~filled[:, 0]  # row names may have an empty heading
+    is_full = counts >= np.where(is_comment, max(width, 2), max(width - 1, min(width, 2)))
+    if numeric.any():
+        first = _first(2 * values > numeric.sum())
+        above = np.flatnonzero((is_words & is_full)[:first]).tolist()
+        is_headed = counts[above].max(initial=0) >= width
+        suspects = [] if is_headed else [k for k in (first - 1, first) if 0 <= k < len(top) - 1]
+    else:
+        first, above = int((is_full & ~is_comment & ~filled[:, ~used].any(axis=1)).argmax()), []
+        suspects = [k for k in range(first) if any(map(names_labels, top[k]))]
+        suspects += range(len(top))[first : first + 3]
+
+    # A row that looks like a sample is the header if it has a familiar word, or counts columns.
+    for k in suspects if has_header is not False else ():
+        unique = top[k, filled[k] & ~valued[k] & ~recurs[k] & (numeric | (top[k] != "y"))]
+        is_named = stem in top[k, ~recurs[k] & ~valued[k]] or any(map(_is_heading, unique))
+        is_numbered = k == first and _is_numbered(top[k], top[k + 1 :], numeric)
+        if is_full[k] and (is_named or is_numbered) and not has_class[k] and k not in above:
+            return k, k + 1
+    if above and has_header is not False:
         # A row of groups above the header, or of units below it, has fewer different names.
-        header = max(reversed(above), key=lambda k: len(set(top[k][:width]) - {""}))
-        blank = (k for k in range(header + 1, first) if not any(_cells(top[k], numeric)))
-        return header, next(blank, first)
-    if has_header or (below and _is_numbered_header(row, numeric, below)):
+        header = max(reversed(above), key=lambda k: len(set(top[k, used]) - {""}))
+        return header, header + 1 + _first((~is_words | (values > 0))[header + 1 : first])
+    if has_header:
         return first, first + 1
     # A sample that lacks most of its values must be reported, not passed over as a title.
-    gappy = (
-        k
-        for k, other in enumerate(top[:first])
-        if len(other) >= filled and (any(map(is_value, other)) or _shares_class(other, below))
-    )
-    return None, next(gappy, first)
+    is_gappy = has_class | valued[:, 0] | (~is_words & filled[:, used][:, -1] & numeric.any())
+    return None, _first(is_gappy[:first])
 
 
-def counts_columns(row: Row) -> bool:
-    """Whether the row is 0, 1, 2, ..., which is how pandas heads unnamed columns."""
-    return row[: used(row)] == [str(k) for k in range(used(row))]
-
-
-def used(row: Row) -> int:
-    """The row's length without the empty cells at its end."""
-    return next((k for k in range(len(row), 0, -1) if row[k - 1].strip()), 0)
-
-
-def _column(rows: list[Row], k: int) -> Row:
-    return [row[k] if k < len(row) else "" for row in rows]
-
-
-def _cells(row: Row, columns: list[int]) -> Row:
-    return [row[k] for k in columns if k < len(row)]
-
-
-def _shares_class(row: Row, below: list[Row]) -> bool:
-    texts = (k for k, cell in enumerate(row) if cell and not is_value(cell))
-    return any(row[k] in _column(below, k) for k in texts)
-
-
-def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) or cell.casefold() in ("true", "false")
-
-
-def is_value(cell: str) -> bool:
-    return _is_number(cell) or bool(MISSING.fullmatch(cell))
+def _first(flags: NDArray[np.bool_]) -> int:
+    return int(flags.argmax()) if flags.any() else len(flags)
 
 
 def _is_heading(cell: str) -> bool:
-    name = words(cell)
-    return bool(
-        name and (names_labels(cell) or ID_NAME.fullmatch(name) or LIKELY_ID_NAME.fullmatch(name))
-    )
+    return names_labels(cell) or names_samples(cell)
 
 
-def _is_title(row: Row, filled: int) -> bool:
-    """Whether a row is a title or a comment, above a table whose rows fill so many cells."""
-    count = sum(map(bool, row))
-    if row[0].startswith(("# ", "sep=")) and count <= max(1, filled - 1):
-        return True
-    if filled == 1 < count and row[0][:1].isalpha():
-        return True  # above one column, and cut in two by its own comma
-    lacks_only_corner = row[0] == "" and count == filled - 1
-    return 2 * count <= filled and count <= 3 and not (is_value(row[0]) or lacks_only_corner)
+def counted_columns(row: Cells | list[str]) -> int:
+    """The longest count, if the row is how pandas heads unnamed columns: 0, 1, 2, 0, 1, 0."""
+    cells = ["0" if cell == "0.1" and k else cell for k, cell in enumerate(row) if cell]
+    if cells[:1] != ["0"] or not all(map(str.isdecimal, cells)):
+        return 0
+    numbers = list(map(int, cells))
+    return max(numbers) + 1 if all(b in (0, a + 1) for a, b in pairwise(numbers)) else 0
 
 
-def _first_with_values(top: list[Row], content: list[int], numeric: list[int]) -> int:
-    """A title may hold a number too ("Survey, 2024"): it is short, or a row of words follows it."""
-    first = len(top)
-    for k in content:
-        row, cells = top[k], _cells(top[k], numeric)
-        is_short_text = len(row) < len(numeric) and row[0][:1].isalpha() and not is_value(row[0])
-        if not _has_values(row, numeric):
-            first = len(top) if all(cells) else first
-        elif 2 * sum(map(is_value, cells)) > len(numeric):
-            return min(first, k)
-        elif not is_short_text:
-            first = min(first, k)
-    return first
-
-
-def _has_values(row: Row, numeric: list[int]) -> bool:
-    """A dash is a missing value among numbers, and otherwise a column that has no unit."""
-    if 2 * sum(map(bool, map(FIGURE.fullmatch, row))) > max(2, used(row)):
-        return True
-    values = list(filter(is_value, _cells(row, numeric)))
-    return any(map(_is_number, values)) or (bool(values) and "-" not in values)
-
-
-def _has_heading(row: Row, numeric: list[int], below: list[Row]) -> bool:
-    """A word such as "label" or "id" makes a header of a row that has numbers too."""
-    return any(
-        _is_heading(cell) and (len(cell) > 1 or k in numeric) and cell not in _column(below, k)
-        for k, cell in enumerate(row)
-        if not NUMBER.fullmatch(cell)
-    )
-
-
-def _is_numbered_header(row: Row, numeric: list[int], below: list[Row]) -> bool:
-    """Whether the first row of a file is a header although it has numbers."""
-    if _shares_class(row, below):
-        return False
-    firsts = _column(below, 0)
-    if row[0] == "" and len(set(firsts) - {""}) == len(below):
-        return 0 not in numeric or all(map(str.isdigit, firsts))  # the corner above row names
-    cells = _cells(row, numeric)
-    if 2 * sum(cell[:1].isalpha() and not is_value(cell) for cell in cells) > len(cells):
-        return True
-    if not (counts_columns(cells) or counts_columns(["0", *cells])):
-        return False
-    numbers = (cell for k in numeric for cell in _column(below, k) if NUMBER.fullmatch(cell))
-    return len(cells) >= LONG_COUNT or (len(cells) > 1 and not all(map(str.isdigit, numbers)))
+def _is_numbered(row: Cells, below: Cells, numeric: NDArray[np.bool_]) -> bool:
+    """Whether the first row of a file is a header although it has only numbers."""
+    if row[0] == "" and len(set(below[:, 0]) - {""}) == len(below) > 0:
+        return not numeric[0] or all(map(str.isdigit, below[:, 0]))  # the corner above row names
+    count = counted_columns(row[numeric]) or counted_columns(["0", *row[numeric]]) - 1
+    has_decimals = re.search("[.,]", "".join(below[:, numeric].ravel())) is not None
+    return count >= NO_COINCIDENCE or (has_decimals and count > 1 + (count < numeric.sum()))

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+from cvxmetric.datasets.account import Account
+from cvxmetric.datasets.arrays import Matrix
+from cvxmetric.datasets.csv_columns import Columns
+from cvxmetric.datasets.limits import Budget
+from cvxmetric.datasets.naming import in_counting_order, series_of
+from cvxmetric.datasets.options import Options, listed
 
-from cvxmetric.datasets.csv_table import Table
-from cvxmetric.datasets.options import Options
 
-
-def read_matrix(path: Path, options: Options) -> NDArray[np.float64]:
-    table = Table(path, options)
-    names = table.name_columns()
-    return table.features(table.feature_columns([k for k in table.columns if k not in names]))
+def read_matrix(path: Path, options: Options) -> Matrix:
+    table = Columns(path, options, Budget())
+    table.open(Account())
+    table.sample_names()
+    values = table.values(table.features())
+    headings = [table.names[k] for k in table.free]
+    if len(set(map(series_of, headings))) == 1 and headings != sorted(
+        headings, key=in_counting_order
+    ):
+        table.account.note(f"the columns are read in the order they have: {listed(headings)}")
+    table.account.warn(path)
+    return values

@@ -2,89 +2,139 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.options import option
+from cvxmetric.datasets.account import shown
+from cvxmetric.datasets.arrays import Matrix, absent_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """`views` are float64 samples-by-features arrays, and `y` has one label a sample."""
+    """Labelled samples with several views, and an account of how they were read.
+
+    Parameters
+    ----------
+    name : str
+        The name of the file or folder.
+    views : list of arrays of shape (n_samples, width)
+        float64, one sample a row. A view is a ``scipy.sparse.csr_array`` only where `load` says
+        so. Under ``missing_views=True``, a sample that lacks a view has a row of NaN there.
+    view_names : list of str
+        One name a view.
+    y : ndarray of shape (n_samples,)
+        The labels as the file has them: integers, other numbers, or text.
+    read_as : dict of str to str, optional
+        The role of each variable, file or column that was used: ``"labels"``, ``"views"``,
+        ``"view names"``, ``"sample names"`` or ``"mask"``.
+    left_out : dict of str to str, optional
+        Why each of the others was not used.
+    notes : list of str, optional
+        Whatever else the reader did that the file's owner should check.
+
+    Attributes
+    ----------
+    X : array of shape (n_samples, sum(widths))
+        The views side by side, as a new array. It is sparse if any view is.
+    widths : list of int
+        The number of features in each view: the estimators' `views`.
+
+    See Also
+    --------
+    load : Read a data set from a file or a folder.
+    """
 
     name: str
-    views: list[NDArray[np.float64]]
+    views: list[Matrix]
     view_names: list[str]
     y: NDArray[Any]
+    read_as: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @property
-    def X(self) -> NDArray[np.float64]:
-        """The views side by side, as a new array."""
+    def X(self) -> Matrix:
+        if any(map(sparse.issparse, self.views)):
+            return sparse.hstack([sparse.csr_array(view) for view in self.views], format="csr")
         return np.hstack(self.views)
 
     @property
     def widths(self) -> list[int]:
         return [view.shape[1] for view in self.views]
 
-    def __repr__(self) -> str:
-        views = ", ".join(f"{n} ({w})" for n, w in zip(self.view_names, self.widths, strict=True))
+    def describe(self, most: int | None = None) -> str:
+        """Say what was read as what, and what was left out and why.
+
+        Parameters
+        ----------
+        most : int, optional
+            List at most so many sources of one role, and so many of those left out.
+
+        Returns
+        -------
+        str
+            A line of sizes, then one line for each role, omission and note.
+        """
+        lines = [self._sizes()]
+        for role in sorted(set(self.read_as.values())):
+            sources = [shown(source) for source, used in self.read_as.items() if used == role]
+            lines.append(f"{role}: {', '.join(_first(sources, most))}")
+        omissions = [f"{shown(source)} {why}" for source, why in self.left_out.items()]
+        lines += [f"left out: {text}" for text in _first(omissions, most)]
+        lines += [f"note: {text}" for text in _first(self.notes, most)]
+        return "\n  ".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `describe` as plain values, for JSON.
+
+        Returns
+        -------
+        dict
+            ``name``, ``samples``, ``classes`` (each with its ``label`` and ``samples``),
+            ``views`` (each with its ``name``, ``width``, ``sparse`` and the number of samples
+            ``missing``), ``read_as``, ``left_out`` and ``notes``.
+        """
+        labels, counts = (part.tolist() for part in np.unique(self.y, return_counts=True))
+        return {
+            "name": self.name,
+            "samples": len(self.y),
+            "classes": [{"label": k, "samples": n} for k, n in zip(labels, counts, strict=True)],
+            "views": [
+                {
+                    "name": name,
+                    "width": view.shape[1],
+                    "sparse": sparse.issparse(view),
+                    "missing": int(absent_rows(view).sum()),
+                }
+                for name, view in zip(self.view_names, self.views, strict=True)
+            ],
+            "read_as": dict(self.read_as),
+            "left_out": dict(self.left_out),
+            "notes": list(self.notes),
+        }
+
+    def _sizes(self) -> str:
+        views = []
+        for name, view in zip(self.view_names, self.views, strict=True):
+            missing = absent_rows(view).sum()
+            remarks = ", sparse" * sparse.issparse(view) + f", {missing} missing" * bool(missing)
+            views.append(f"{name} ({view.shape[1]}{remarks})")
         classes = len(np.unique(self.y))
-        return f"<Dataset {self.name}: {len(self.y)} samples, {classes} classes, views {views}>"
+        return f"{self.name}: {len(self.y)} samples, {classes} classes, views {', '.join(views)}"
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self._sizes()}>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A data set pickled by version 0.1 has no account.
+        vars(self).update({"read_as": {}, "left_out": {}, "notes": []} | state)
 
 
-def assemble(name: str, views: dict[str, Any], y: NDArray[Any], gaps: bool = False) -> Dataset:
-    """Check views that are samples by features, dense or sparse, and make them float64."""
-    Budget().spend(sum(math.prod(view.shape) for view in views.values()))
-    arrays = []
-    for view_name, view in views.items():
-        if view.dtype.kind not in "biuf":
-            raise ValueError(f"view {view_name!r} must hold real numbers, not {view.dtype}")
-        if 0 in view.shape:
-            raise ValueError(f"view {view_name!r} is empty")
-        dense = view.astype(np.float64).toarray(order="C") if sparse.issparse(view) else view
-        array = np.ascontiguousarray(dense, dtype=np.float64)
-        absent = np.isnan(array).all(axis=1, keepdims=True)
-        if absent.any() and not gaps:
-            raise ValueError(
-                f"sample {absent.argmax() + 1} (counting from 1) is all NaN in view {view_name!r}; "
-                f"if samples may lack a view, pass {option('missing_views', True)}"
-            )
-        if not (sound := np.isfinite(array) | absent).all():
-            row, column = np.unravel_index(sound.argmin(), array.shape)
-            raise ValueError(
-                f"view {view_name!r} has {'NaN' if np.isnan(array[row, column]) else 'infinity'} "
-                f"at sample {row + 1}, feature {column + 1} (counting from 1)"
-            )
-        arrays.append(array)
-    return Dataset(name, arrays, list(views), _as_labels(y))
-
-
-def are_whole(values: NDArray[Any]) -> bool:
-    if values.dtype.kind == "f":
-        return bool(((values == np.rint(values)) & (np.abs(values) < 2**53)).all())
-    return values.dtype.kind in "biu"
-
-
-def split_by_widths(matrix: NDArray[Any], widths: list[int]) -> dict[str, NDArray[Any]]:
-    if min(widths) < 1 or sum(widths) != matrix.shape[1]:
-        raise ValueError(
-            f"the widths in {option('views', widths)} must be positive and cover the "
-            f"{matrix.shape[1]} feature columns; they add up to {sum(widths)}"
-        )
-    parts = np.split(matrix, np.cumsum(widths)[:-1], axis=1)
-    return {f"view{k}": part for k, part in enumerate(parts)}
-
-
-def _as_labels(y: NDArray[Any]) -> NDArray[Any]:
-    if y.dtype.kind in "US":
-        y = np.strings.strip(y if y.dtype.kind == "U" else np.strings.decode(y, "utf-8"))
-    missing = y == "" if y.dtype.kind == "U" else ~np.isfinite(y)
-    if missing.any():
-        raise ValueError(f"sample {missing.argmax() + 1} (counting from 1) has no label")
-    return y.astype(np.int64) if are_whole(y) else y
+def _first(texts: list[str], most: int | None) -> list[str]:
+    if most is None or len(texts) <= most:
+        return texts
+    return [*texts[: most - 1], f"and {len(texts) - most + 1} more"]

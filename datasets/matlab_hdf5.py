@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cvxmetric.datasets.arrays import Unreadable
 from cvxmetric.datasets.limits import CELL_COST, DEEPEST_NESTING, Budget, RefusedError
 
 Deferred = Callable[[], Any]
@@ -28,6 +29,8 @@ def _plan(node: Any, budget: Budget, depth: int) -> Deferred:
 
     if depth > DEEPEST_NESTING:
         raise RefusedError(f"cells or structs nest more than {DEEPEST_NESTING} deep")
+    if node.attrs.get("MATLAB_object_decode"):
+        return lambda: Unreadable(np.asarray(node.attrs.get("MATLAB_class", "object"), str).item())
     if isinstance(node, h5py.Group):
         names = [name for name in node if not name.startswith("#")]
         if not all(isinstance(node.get(name, getlink=True), h5py.HardLink) for name in names):
@@ -39,10 +42,9 @@ def _plan(node: Any, budget: Budget, depth: int) -> Deferred:
         return lambda: {name: read() for name, read in fields.items()}
     if node.external or node.is_virtual:
         raise RefusedError(f"{node.name} links to data elsewhere")
+    is_text = node.attrs.get("MATLAB_class") in (b"char", "char")
     if node.attrs.get("MATLAB_empty"):
-        return lambda: np.empty((0, 0))
-    if node.attrs.get("MATLAB_object_decode"):
-        return lambda: None
+        return lambda: "" if is_text else np.empty((0, 0))
     is_cell = h5py.check_ref_dtype(node.dtype) is not None
     # A chunk is inflated whole, however little of it the array uses.
     count = max(node.size, math.prod(node.chunks or ()))
@@ -50,7 +52,7 @@ def _plan(node: Any, budget: Budget, depth: int) -> Deferred:
     if is_cell:
         cells = [_plan(node.file[ref], budget, depth + 1) for ref in node[()].ravel()]
         return lambda: [read() for read in cells]
-    if node.attrs.get("MATLAB_class") in (b"char", "char"):
+    if is_text:
         return lambda: _text(node[()].T)
     return lambda: np.asarray(node[()]).T
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from cvxmetric.datasets.options import listed
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+NO_COINCIDENCE = 5  # so many values that agree, or that count up by one, do not do so by chance
 
 LABEL_NAME = re.compile(
     r"((true|class) ?)?labels?|class(es)?( id)?|label id|targets?|category"
@@ -18,6 +19,14 @@ _THING = "(sample|subject|patient|participant|specimen|record|row|case|item|obs|
 ID_NAME = re.compile(rf"(.* )?(id|ids|uuid)|{_THING} ?(id|name|number|no|nr)s?|unnamed 0")
 # These head sample names if no value repeats.
 LIKELY_ID_NAME = re.compile(rf"{_THING}s?|names?|index|idx|no|nr|")
+# These hold the user's protocol, and neither features nor labels.
+SPLIT_NAME = re.compile(
+    r"((cv|k|data|(is )?(train(ing)?|test)( test)?) ?)?(folds?|splits?|partitions?|(sub)?sets?)"
+    r"( ?(ids?|idx|ind|index|no|number))?|cv( ?(idx|ind|index))?|(is ?)?(train(ing)?|test)"
+)
+INDEX_WORD = re.compile(
+    r"(train|test|tr|te)?(idx|inds?|index|indices|indexes|masks?|folds?|splits?|perm|order|ids?)"
+)
 
 
 def words(name: str) -> str:
@@ -30,9 +39,60 @@ def names_labels(name: str) -> bool:
     return bool(LABEL_NAME.fullmatch(words(name)))
 
 
+def names_samples(name: str) -> bool:
+    return bool(ID_NAME.fullmatch(word := words(name)) or (word and LIKELY_ID_NAME.fullmatch(word)))
+
+
 def hints_at_labels(name: str) -> bool:
     """Whether a part of the name does, as in 'Y_coarse' or 'labels2'."""
     return any(LABEL_NAME.fullmatch(word.rstrip("0123456789")) for word in words(name).split())
+
+
+def _marker(long: str, short: str) -> re.Pattern[str]:
+    """Finds x_train, trainData and ytest, and also 1_tr, Xtr, TrLabels and labelsTe."""
+    abbreviation = rf"((?<![a-z])|(?<=^[xy]))({short})(?![a-z])|({short.title()})(?![a-z])"
+    return re.compile(rf"[_. -]?((?i:{long})|{abbreviation})")
+
+
+MARKERS = {
+    "training": _marker("train(ing)?", "trn|tr"),
+    "validation": _marker("valid(ation)?", "val|va|dev"),
+    "test": _marker("test(ing)?", "tst|te|ts"),
+}
+
+
+def part_of(name: str) -> str | None:
+    return next((part for part, marker in MARKERS.items() if marker.search(name)), None)
+
+
+def base_of(name: str) -> str:
+    """'gt_train' and 'gt_test' both give 'gt'."""
+    part = part_of(name)
+    return (MARKERS[part].sub("", name, count=1).strip("_. -") or name) if part else name
+
+
+def is_label_name(name: str) -> bool:
+    """`hints_at_labels`, also for 'ytrain'."""
+    return hints_at_labels(name) or hints_at_labels(base_of(name))
+
+
+def names_splits(name: str) -> bool:
+    return bool(SPLIT_NAME.fullmatch(words(name.rpartition(".")[2])))
+
+
+def hints_at_indices(name: str) -> bool:
+    """Whether it is like 'folds', 'train_idx' or 'mask2'."""
+    return any(INDEX_WORD.fullmatch(word.rstrip("0123456789")) for word in words(name).split())
+
+
+def stem(name: str) -> str:
+    """A text file's name without its suffix. Any other name stays as it is."""
+    return name[:-4] if name.lower().endswith(TEXT_SUFFIXES) else name
+
+
+def series_of(name: str) -> str:
+    """What X1, X2 and X10 have in common."""
+    return re.sub(r"\d+", "", name)
 
 
 def in_counting_order(name: str) -> list[str | int]:

@@ -8,6 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+CHOICES: dict[str, tuple[Any, Any]] = {
+    "samples": ("rows", "columns"),
+    "decimal": (",", "."),
+    "header": (True, False),
+}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -21,14 +27,10 @@ class Options:
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     missing_views: bool = False
+    keep_sparse: bool = False
 
     def __post_init__(self) -> None:
-        allowed: dict[str, tuple[Any, Any]] = {
-            "samples": ("rows", "columns"),
-            "decimal": (".", ","),
-            "header": (True, False),
-        }
-        for name, (one, other) in allowed.items():
+        for name, (one, other) in CHOICES.items():
             if getattr(self, name) not in (None, one, other):
                 raise ValueError(f"{name} must be {one!r} or {other!r}: {getattr(self, name)!r}")
         if self.views == []:
@@ -47,6 +49,11 @@ class Options:
             return [int(view) for view in self.views]
         return None
 
+    @property
+    def named_views(self) -> list[str]:
+        """`views`, if it gives names and not widths."""
+        return [] if self.widths else self.views or []
+
 
 def as_names(given: Any) -> list[str] | None:
     """A list, or text with commas as on the command line."""
@@ -64,6 +71,15 @@ def option(name: str, value: str | bool | Sequence[str | int]) -> str:
     text = value if isinstance(value, str) else ",".join(map(str, value))
     flag = text if re.fullmatch(r"[\w.,/-]+", text) else repr(text)
     return f"{name}={value!r} (--{name} {flag})"
+
+
+def either(name: str) -> str:
+    return f"say which with {' or '.join(option(name, value) for value in CHOICES[name])}"
+
+
+MISSING_VIEWS = f"if samples may lack a whole view, pass {option('missing_views', True)}"
+IGNORED = "is named in ignore"
+NOT_ASKED = "is not among the views asked for"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

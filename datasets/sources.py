@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from cvxmetric.datasets.account import Account
+from cvxmetric.datasets.assembly import Labelled, assemble
 from cvxmetric.datasets.dataset import Dataset
 from cvxmetric.datasets.limits import about
 from cvxmetric.datasets.naming import TEXT_SUFFIXES
@@ -29,18 +31,58 @@ def load(
     decimal: str | None = None,
     encoding: str | None = None,
     missing_views: bool = False,
+    keep_sparse: bool = False,
 ) -> Dataset:
-    """Read a .mat, .npz or CSV file, or a folder with one CSV a view and a label file.
+    """Read labelled multi-view data from a file or a folder.
 
-    "handwritten" is the embedded Multiple Features set (R. Duin, UCI Machine Learning
-    Repository, doi:10.24432/C5HC70, CC BY 4.0). The keywords settle what a file leaves open:
+    The keywords settle what a file leaves open. Where it can be read in two ways, the error names
+    the one to give.
 
-    labels: the variable, file or column of the labels. Columns may be numbered, from 1 or -1.
-    views: variables, files or column prefixes; or the widths into which one table is cut.
-    samples: "rows" or "columns", for square matrices and for a folder of transposed tables.
-    ignore: CSV columns that are not features.
-    header, decimal, encoding: of CSV files. The default encoding is UTF-8.
-    missing_views: accept a sample whose whole view is NaN, and leave it so.
+    Parameters
+    ----------
+    source : str or path, default "handwritten"
+        A .mat, .npz, .csv, .tsv or .txt file, or a folder with one CSV file a view.
+        ``"handwritten"`` is the embedded Multiple Features set (R. Duin, UCI Machine Learning
+        Repository, doi:10.24432/C5HC70, CC BY 4.0).
+    labels : str, int or path, optional
+        The variable, file or column of the labels. Columns may be numbered, from 1 or from -1.
+        In a folder, ``"info.csv:diet"`` is a column of a file.
+    views : list of str or list of int, optional
+        The variables, files or column prefixes that are views, in this order; or the widths into
+        which one table is cut.
+    samples : {"rows", "columns"}, optional
+        Where the samples lie in square matrices, or in a folder's tables.
+    ignore : list of str or int, optional
+        Variables, files or CSV columns to leave out without a warning. An empty list keeps the
+        columns that count the rows or equal the labels.
+    header : bool, optional
+        Whether the CSV files name their columns.
+    decimal : {".", ","}, optional
+        The CSV files' decimal mark.
+    encoding : str, optional
+        The CSV files' encoding, if it is not UTF-8.
+    missing_views : bool, default False
+        Accept a sample that lacks a whole view: it is NaN there, its row of a CSV file is empty or
+        absent, or a 0/1 mask says so. That row of the view is NaN in the result.
+    keep_sparse : bool, default False
+        Keep sparse views sparse at any size. By default they stay sparse only if the data set
+        would have more than 250,000,000 numbers as dense arrays.
+
+    Returns
+    -------
+    Dataset
+        The views and labels, with an account of what was read as what (`Dataset.describe`).
+
+    Raises
+    ------
+    ValueError
+        If the source is missing, damaged, too large or ambiguous, or if a value is missing.
+
+    Warns
+    -----
+    UserWarning
+        For each variable, file or column that could have been a view or the labels, and was not
+        used or could not be read.
     """
     if not isinstance(source, str | os.PathLike):
         raise ValueError(f"source must be a path or 'handwritten', not {type(source).__name__}")
@@ -53,32 +95,37 @@ def load(
         decimal=decimal,
         encoding=encoding or Options.encoding,
         missing_views=missing_views,
+        keep_sparse=keep_sparse,
     )
     path = HANDWRITTEN if source == "handwritten" else Path(source).expanduser()
-    with about(source if isinstance(source, str) else path):
+    account, title = Account(), source if isinstance(source, str) else path
+    with about(title):
         if source == "" or not path.exists():
             raise ValueError("no such file or folder; the embedded data set is 'handwritten'")
-        return _read(path, options)
+        name = path.resolve().name if path.is_dir() else path.stem
+        data = assemble(name, _read(path, options, account), options, account)
+    account.warn(title)
+    return data
 
 
-def _read(path: Path, options: Options) -> Dataset:
+def _read(path: Path, options: Options, account: Account) -> Labelled:
     # Each parser is imported only for its own kind of file.
     suffix = path.suffix.lower()
     if path.is_dir():
-        from cvxmetric.datasets.csv_folder import from_folder
+        from cvxmetric.datasets.csv_folder import Folder
 
-        return from_folder(path, options)
+        return Folder(path, options, account).read()
     if suffix in TEXT_SUFFIXES:
         from cvxmetric.datasets.csv_file import from_csv
 
-        return from_csv(path, options)
+        return from_csv(path, options, account)
     if suffix == ".mat":
         from cvxmetric.datasets.matlab import read_mat
 
-        return from_variables(path.stem, read_mat(path), options)
+        return from_variables(read_mat(path, account), options, account)
     if suffix == ".npz":
         options = replace(options, samples=options.samples or "rows")
-        return from_variables(path.stem, read_npz(path), options)
+        return from_variables(read_npz(path), options, account)
     raise ValueError(
         "unknown kind of file: give a .mat, .npz, .csv, .tsv or .txt file, or a folder of CSV files"
     )

@@ -1,195 +1,208 @@
-"""Finding the views and the labels among the variables of a .mat or .npz file."""
+"""Finding the views among the variables of a .mat or .npz file, and accounting for the rest."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from cvxmetric.datasets.dataset import Dataset, are_whole, assemble, split_by_widths
-from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.naming import find, hints_at_labels, in_counting_order, words
-from cvxmetric.datasets.options import Options, listed, only_labels, option
+from cvxmetric.datasets.account import Account
+from cvxmetric.datasets.arrays import (
+    Unreadable,
+    are_whole,
+    cells,
+    is_binary,
+    is_numeric,
+    is_table,
+    opaque,
+    size_of,
+    stored,
+)
+from cvxmetric.datasets.assembly import Labelled
+from cvxmetric.datasets.label_variables import (
+    as_labels,
+    label_variable,
+    labels_or_none,
+    repeats,
+)
+from cvxmetric.datasets.masks import is_mask, masked
+from cvxmetric.datasets.naming import (
+    find,
+    hints_at_indices,
+    in_counting_order,
+    is_label_name,
+    part_of,
+    series_of,
+    words,
+)
+from cvxmetric.datasets.options import IGNORED, NOT_ASKED, Options, listed, option
+from cvxmetric.datasets.parts import ELSEWHERE, in_the_part_of, read_in_parts
+from cvxmetric.datasets.view_shapes import (
+    as_matrices,
+    from_entries,
+    with_samples_as_rows,
+    with_sparse_joined,
+)
 
 VIEW_NAME_LISTS = ("view names", "viewnames", "view meaning")
 
 Variables = dict[str, Any]
 
 
-def from_variables(name: str, variables: Variables, options: Options) -> Dataset:
-    asked = [] if options.widths else options.views or []
+def from_variables(variables: Variables, options: Options, account: Account) -> Labelled:
+    variables = _with_cells_opened(with_sparse_joined(variables), options)
+    for ignored in options.ignore or ():
+        if not (matches := [name for name in variables if words(name) == words(ignored)]):
+            account.note(f"there is no variable {ignored!r} to ignore")
+        for name in [ignored] if ignored in matches else matches:
+            account.leave(name, IGNORED, warn=False)
+    variables = {name: value for name, value in variables.items() if name not in account}
+    found = read_in_parts(list(variables), options, account, partial(_read, variables, account))
+    for name in [name for name in variables if name not in account]:
+        account.leave(name, *_why_unused(name, variables[name], found.y, options, account))
+    return found
+
+
+def _with_cells_opened(variables: Variables, options: Options) -> Variables:
+    """Where an option names an element, as in X{2}, that cell's elements become variables."""
+    asked = [options.labels or "", *options.named_views, *(options.ignore or ())]
+    opened = {name.partition("{")[0] for name in asked if name.endswith("}")}
+    flat: Variables = {}
+    for name, value in variables.items():
+        flat |= _elements(name, value) if name in opened else {name: value}
+    return flat
+
+
+def _elements(name: str, value: Any) -> Variables:
+    if not isinstance(value, list):
+        return {name: value}
+    return {f"{name}{{{k}}}": cell for k, cell in enumerate(cells(value), 1)}
+
+
+def _read(variables: Variables, account: Account, options: Options) -> Labelled:
     known = list(variables)
-    chosen = [known[find(view, known, "variable")] for view in asked]
-    label_name = _label_variable(variables, chosen, options)
-    y = _as_label_vector(variables[label_name])
-    if y is None:
+    chosen = [known[find(view, known, "variable")] for view in options.named_views]
+    others = [name for name in known if name not in chosen]
+    if options.labels is None:
+        labels = label_variable(variables, others)
+    else:
+        labels = others[find(options.labels, others, "variable")]
+    try:
+        y = as_labels(variables[labels])
+    except ValueError as cause:
         raise ValueError(
-            f"{label_name!r} cannot hold the labels: they must be a vector of numbers, "
-            "a cell of text, or a one-hot matrix"
-        )
-    rest = {key: value for key, value in variables.items() if key != label_name}
-    views = _named_views(rest, chosen or _view_variables(rest, len(y)))
-    views = _with_samples_as_rows(views, len(y), label_name, options.samples)
-    data = assemble(name, views, y, options.missing_views)
-    if options.widths and options.widths != data.widths:
-        if len(views) > 1:
-            raise ValueError(f"the views have the widths {data.widths}, not {options.widths}")
-        views = split_by_widths(data.views[0], options.widths)
-        return assemble(name, views, y, options.missing_views)
-    return data
+            f"{labels!r} cannot hold the labels: it {cause}; "
+            f"another variable can be named with {option('labels', 'NAME')}"
+        ) from None
+    rest = {name: variables[name] for name in in_the_part_of(labels, known) if name != labels}
+    chosen = chosen or _view_variables(rest, y)
+    account.read_as |= {labels: "labels"} | dict.fromkeys(chosen, "views")
+    views = {k: v for name in chosen for k, v in _elements(name, variables[name]).items()}
+    for name, view in views.items():
+        if not is_numeric(view):
+            fault = str(view) if isinstance(view, Unreadable) else "is not a matrix of numbers"
+            raise ValueError(f"{name!r} cannot be a view: it {fault}")
+    views = as_matrices(views, len(y), account)
+    views = with_samples_as_rows(views, len(y), labels, options.samples)
+    spare = {name: value for name, value in rest.items() if name not in chosen}
+    masks = {k: v for k, v in spare.items() if is_mask(k, v, len(y), views) and not repeats(v, y)}
+    if chosen == sorted(chosen, key=in_counting_order):
+        views = masked(views, masks, options, account)
+        views = _with_stored_names(views, variables, account)
+    return Labelled(views, y)
 
 
-def _is_matrix(value: Any) -> bool:
-    is_array = isinstance(value, np.ndarray) or sparse.issparse(value)
-    return is_array and value.ndim in (1, 2) and value.dtype.kind not in "US"
-
-
-def _is_table(value: Any) -> bool:
-    return _is_matrix(value) and value.ndim == 2 and min(value.shape) > 1
-
-
-def _is_cell_of_views(value: Any) -> bool:
-    return isinstance(value, list) and any(map(_is_table, value))
-
-
-def _dense(value: Any) -> NDArray[Any]:
-    Budget().spend(math.prod(value.shape))
-    return value.toarray() if sparse.issparse(value) else value
-
-
-def _as_label_vector(value: Any) -> NDArray[Any] | None:
-    if isinstance(value, list) and value:
-        if all(isinstance(cell, str) for cell in value):
-            Budget().spend(len(value) * max(map(len, value)))
-            return np.array(value)
-        if not all(map(_is_matrix, value)):
-            return None
-        if all(cell.shape == (1, 1) for cell in value):
-            return np.array([_dense(cell).item() for cell in value])
-        first, *copies = (_dense(cell) for cell in value)  # often there is one copy a view
-        same = all(np.array_equal(first, copy) for copy in copies)
-        return _as_label_vector(first) if same else None
-    if not (isinstance(value, np.ndarray) or sparse.issparse(value)):
-        return None
-    if value.dtype.kind not in "biufUS" or value.ndim not in (1, 2) or 0 in value.shape:
-        return None
-    array = _dense(value)
-    if array.size == max(array.shape):
-        return array.ravel()
-    if array.dtype.kind in "US":
-        return None
-    one_hot = array if len(array) >= array.shape[1] else array.T
-    if np.isin(one_hot, (-1, 0, 1)).all() and ((one_hot == 1).sum(axis=1) == 1).all():
-        return one_hot.argmax(axis=1)
-    return None
-
-
-def _label_variable(variables: Variables, views: list[str], options: Options) -> str:
-    known = [name for name in variables if name not in views]
-    if options.labels is not None:
-        return known[find(options.labels, known, "variable")]
-    sides = {
-        side
-        for value in variables.values()
-        for part in (value if isinstance(value, list) else [value])
-        if _is_table(part)
-        for side in part.shape
-    }
-    vectors: dict[str, NDArray[Any]] = {}
-    for name in sorted(known, key=lambda name: not hints_at_labels(name)):
-        value = variables[name]
-        if not hints_at_labels(name) and (_is_table(value) or _is_cell_of_views(value)):
-            continue
-        y = _as_label_vector(value)
-        if y is None or len(y) < 2 or any(np.array_equal(y, seen) for seen in vectors.values()):
-            continue
-        vectors[name] = y
-    classes = [
-        name
-        for name, y in vectors.items()
-        if len(y) in sides and len(np.unique(y)) < len(y) and (y.dtype.kind in "US" or are_whole(y))
-    ]
-    # Labels of the wrong length come last, so that the message can give both lengths.
-    hinted = [name for name in vectors if hints_at_labels(name)]
-    fitting = [name for name in hinted if len(vectors[name]) in sides]
-    candidates = [name for name in fitting if name in classes] or fitting or hinted or classes
-    return only_labels(candidates, known, "variable")
-
-
-def _view_variables(variables: Variables, n: int) -> list[str]:
-    cells = [name for name, value in variables.items() if _is_cell_of_views(value)]
-    cells = [name for name in cells if not hints_at_labels(name)] or cells
-    if len(cells) > 1:
+def _view_variables(variables: Variables, y: NDArray[Any]) -> list[str]:
+    """The one cell of matrices, or else every matrix that is neither labels nor bookkeeping."""
+    tables = [name for name, value in variables.items() if _could_be_views(name, value)]
+    n, tables = len(y), [name for name in tables if not repeats(variables[name], y)] or tables
+    in_cells = [name for name in tables if isinstance(variables[name], list)]
+    in_cells = [name for name in in_cells if not is_label_name(name)] or in_cells
+    fitting = [name for name in tables if all(_fits(v, n) for v in cells(variables[name]))]
+    in_cells = [name for name in in_cells if name in fitting] or in_cells
+    if len(in_cells) > 1:
         raise ValueError(
-            f"more than one cell could hold the views: {listed(cells)}; "
-            f"choose, as in {option('views', cells[:1])}"
+            f"more than one cell could hold the views: {listed(in_cells)}; "
+            f"choose, as in {option('views', in_cells[:1])}"
         )
-    if cells:
-        return cells
-    tables = [name for name, value in variables.items() if _is_table(value)]
-    tables = [name for name in tables if not _repeats_labels(name, variables[name])]
+    if in_cells:
+        return in_cells
     if not tables:
-        raise ValueError(f"none of the variables is a matrix of features: {listed(variables)}")
-    # A vector is a view if it is numbered like the others (X1, X2, X3) or holds measurements.
-    stems = {name.rstrip("0123456789") for name in tables}
-    narrow = [
+        causes = [f"; {name!r} {cause}" for name, v in variables.items() if (cause := opaque(v))]
+        raise ValueError(
+            f"none of the variables is a matrix of features: {listed(variables)}"
+            + "".join(causes[:1])
+        )
+    # A matrix of another size is an error if it seems meant for a view, and otherwise left out.
+    plain = [name for name in fitting if variables[name].ndim == 2] or fitting or tables
+    series = set(map(series_of, plain))
+    views = [
         name
         for name, value in variables.items()
-        if _is_matrix(value)
-        and math.prod(value.shape) == n == max(value.shape)
-        and (name.rstrip("0123456789") in stems or not are_whole(_dense(value)))
+        if name in plain
+        or (name in tables and (series_of(name) in series or _is_near(value, n)))
+        # A vector is a view if it is numbered like the others (X1, X2, X3) or holds measurements.
+        or (_is_vector(value, n) and (series_of(name) in series or not are_whole(stored(value))))
     ]
-    return sorted(tables + narrow, key=in_counting_order)
+    views = [v for v in views if not is_mask(v, variables[v], n, set(views) - {v})] or views
+    return sorted(views, key=in_counting_order)
 
 
-def _repeats_labels(name: str, value: Any) -> bool:
-    return hints_at_labels(name) and _as_label_vector(value) is not None
+def _could_be_views(name: str, value: Any) -> bool:
+    tables = [cell for cell in cells(value) if is_table(cell)]
+    if tables and is_label_name(name):
+        # Y is as usual a name for a second view as for labels.
+        is_tags = words(name) != "y" and all(map(is_binary, tables))
+        return not is_tags and labels_or_none(value) is None
+    is_index = hints_at_indices(name) and all(are_whole(stored(table)) for table in tables)
+    return bool(tables) and not is_index
 
 
-def _named_views(variables: Variables, chosen: list[str]) -> Variables:
-    views: Variables = {}
-    for name in chosen:
-        value = variables[name]
-        if isinstance(value, list):
-            views |= {f"{name}{{{k}}}": cell for k, cell in enumerate(value, 1)}
-        else:
-            views[name] = value
-    for name, view in views.items():
-        if not _is_matrix(view):
-            raise ValueError(f"{name!r} is not a matrix of numbers, so it cannot be a view")
-    stored = [value for name, value in variables.items() if words(name) in VIEW_NAME_LISTS]
-    titles = _as_label_vector(stored[0]) if stored else None
-    in_order = chosen == sorted(chosen, key=in_counting_order)
-    if titles is not None and in_order and len(titles) == len(set(titles)) == len(views):
-        return dict(zip(titles.astype(str).tolist(), views.values(), strict=True))
+def _fits(value: Any, n: int) -> bool:
+    return is_numeric(value) and (n in value.shape or from_entries(value, n) is not None)
+
+
+def _is_near(value: Any, n: int) -> bool:
+    return value.ndim == 2 and any(n / 2 <= side <= 2 * n for side in value.shape)
+
+
+def _is_vector(value: Any, n: int) -> bool:
+    return is_numeric(value) and math.prod(value.shape) == n == max(value.shape)
+
+
+def _with_stored_names(views: Variables, variables: Variables, account: Account) -> Variables:
+    for name in [name for name in variables if words(name) in VIEW_NAME_LISTS]:
+        titles = labels_or_none(variables[name])
+        if titles is not None and len(titles) == len(set(titles)) == len(views):
+            account.read_as[name] = "view names"
+            return dict(zip(titles.astype(str).tolist(), views.values(), strict=True))
     return views
 
 
-def _with_samples_as_rows(views: Variables, n: int, labels: str, samples: str | None) -> Variables:
-    """The number of labels orients each view; a square one follows the others, or `samples`."""
-    views = {name: view[:, None] if view.ndim == 1 else view for name, view in views.items()}
-    for name, view in views.items():
-        if n not in view.shape:
-            raise ValueError(
-                f"{name!r} is {view.shape[0]} x {view.shape[1]}, but {labels!r} has {n} labels; "
-                f"if it is not a view, name the views with {option('views', ['A', 'B'])}"
-            )
-    oblong = [view for view in views.values() if view.shape != (n, n) and _is_table(view)]
-    seen = {"rows" if view.shape[0] == n else "columns" for view in oblong}
-    samples = samples or (seen.pop() if len(seen) == 1 else None)
-    oriented = {}
-    for name, view in views.items():
-        square = view.shape == (n, n)
-        if square and samples is None and (_dense(view) != _dense(view.T)).any():
-            raise ValueError(
-                f"{name!r} is square ({n} x {n}), so its samples could be its rows or its "
-                f"columns; say which with {option('samples', 'rows')} or "
-                f"{option('samples', 'columns')}"
-            )
-        oriented[name] = (
-            view.T if (samples == "columns" if square else view.shape[0] != n) else view
-        )
-    return oriented
+def _why_unused(
+    name: str, value: Any, y: NDArray[Any], options: Options, account: Account
+) -> tuple[str, bool]:
+    """The reason, and whether the variable could have been a view or the labels."""
+    if cause := opaque(value):
+        return str(cause), True
+    n, parts = len(y), {part_of(k) for k, role in account.read_as.items() if role == "labels"}
+    if any(map(is_table, cells(value))) and not repeats(value, y):
+        if options.named_views:
+            return NOT_ASKED, False
+        if part_of(name) and part_of(name) not in parts and any(parts):
+            return ELSEWHERE, True
+        what = f"a cell of {len(value)}" if isinstance(value, list) else size_of(value)
+        return f"({what}) is not read as a view; if it is one, list it in views (--views)", True
+    if repeats(value, y):
+        return "repeats the labels", False
+    vector = labels_or_none(value)
+    if vector is not None and len(vector) == n:
+        return f"has a value a sample; if it holds the labels, pass {option('labels', name)}", True
+    if is_label_name(name) and part_of(name):
+        return ELSEWHERE, True
+    # One value a sample of a part, or vectors that differ from view to view.
+    is_long = any(max(getattr(cell, "shape", None) or [0]) > n / 2 for cell in cells(value))
+    is_long |= isinstance(value, list) and len(value) > n / 2
+    return f"is neither a matrix nor a vector of {n} values", is_long

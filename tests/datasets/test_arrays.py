@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+from matlab_files import as_cells, save_v5, save_v7, save_v73
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -18,63 +19,6 @@ rng = np.random.default_rng(0)
 A, B, SQUARE = (rng.integers(0, 200, size=(6, width)) / 4 for width in (4, 9, 6))
 Y = np.array([1, 2, 3, 1, 2, 3])
 WORDS = ["cat", "dog", "émeu"] * 2
-
-
-def as_cells(value):
-    if isinstance(value, dict):
-        return {name: as_cells(field) for name, field in value.items()}
-    if not isinstance(value, list):
-        return value
-    cell = np.empty(len(value), dtype=object)
-    for k, part in enumerate(value):
-        cell[k] = as_cells(part)
-    return cell
-
-
-def save_v5(path, variables):
-    scipy.io.savemat(path, as_cells(variables))
-
-
-def save_v7(path, variables):
-    scipy.io.savemat(path, as_cells(variables), do_compression=True)
-
-
-def put(group, name, value):
-    if isinstance(value, dict):
-        node = group.create_group(name)
-        for field, part in value.items():
-            put(node, field, part)
-    elif isinstance(value, list):
-        store = group.file.require_group("#refs#")
-        cells = [put(store, str(len(store)), part).ref for part in value]
-        node = group.create_dataset(name, data=[cells], dtype=h5py.ref_dtype)
-    elif sparse.issparse(value):
-        node = put(group, name, {})
-        node["data"], node["ir"], node["jc"] = value.data, value.indices, value.indptr
-        node.attrs["MATLAB_sparse"] = value.shape[0]
-    elif isinstance(value, str):
-        node = put(group, name, np.frombuffer(value.encode("utf-16-le"), "<u2"))
-        node.attrs["MATLAB_class"] = np.bytes_("char")
-    else:
-        node = group.create_dataset(name, data=np.atleast_2d(value).T)
-    return node
-
-
-def save_v73(path, variables):
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, value in variables.items():
-            put(file, name, value)
-    with path.open("r+b") as stream:
-        stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
-
-
-@pytest.fixture(params=[save_v5, save_v7, save_v73])
-def saved(request, tmp_path):
-    def save(**variables):
-        request.param(tmp_path / "data.mat", variables)
-        return tmp_path / "data.mat"
-
-    return save
 
 
 LAYOUTS = {
@@ -88,6 +32,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*'order' has a value a sample")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_matlab_layouts(saved, layout):
     data = cm.load(saved(**LAYOUTS[layout]))
@@ -102,11 +47,13 @@ def test_text_and_one_hot_labels_and_view_names(saved):
     assert_array_equal(cm.load(saved(X=[A, B], Y=np.eye(3)[Y - 1])).y, Y - 1)
 
 
+@pytest.mark.filterwarnings("ignore:.*gives the labels away")
 def test_a_view_of_one_column_and_a_matrix_cut_by_widths(saved):
     assert cm.load(saved(X1=A, X2=Y[::-1, None], y=Y)).widths == [4, 1]
     assert_array_equal(cm.load(saved(X=np.hstack([A, B]), y=Y), views=[4, 9]).views[1], B)
 
 
+@pytest.mark.filterwarnings("ignore:.*'diet' has a value a sample")
 def test_each_ambiguity_names_the_option_that_settles_it(saved):
     path = saved(X=[A, B], diet=Y, sex=Y % 2)
     with pytest.raises(ValueError, match=r"'diet', 'sex'.*labels='diet' \(--labels diet\)"):
@@ -260,11 +207,3 @@ def test_published_files(shared_data, raw, prepared, order):
     assert_array_equal(data.y - 1, expected.y)
     for view, k in zip(data.views, order, strict=True):
         assert_allclose(view[::7], expected.views[k][::7], rtol=1e-4, atol=1e-5)
-
-
-def test_a_sample_may_lack_a_whole_view_if_asked(saved):
-    lacking = np.where(np.arange(6)[:, None] == 2, np.nan, A)
-    path = saved(X=[lacking, B], y=Y)
-    with pytest.raises(ValueError, match=r"sample 3 .*missing_views=True \(--missing-views\)"):
-        cm.load(path)
-    assert_array_equal(cm.load(path, missing_views=True).views[0], lacking)

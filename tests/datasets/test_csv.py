@@ -5,6 +5,8 @@ from numpy.testing import assert_array_equal
 
 import cvxmetric as cm
 from cvxmetric.datasets import csv_dialect, limits
+from cvxmetric.datasets.csv_matrix import read_matrix
+from cvxmetric.datasets.options import Options
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -62,6 +64,9 @@ SAVED_AS = {
     "trailing separator": lambda f: plain(f, sep=";").replace("\n", ";\n"),
     "all quoted": lambda f: plain(f, quoting=1),
     "minus signs": lambda f: plain(f).replace("-", "\u2212"),
+    "Markdown fence": lambda f: f"```csv\n{plain(f)}```\n",
+    "full-width digits": lambda f: plain(f).replace("1234.5", "\uff11234\uff0e5"),
+    "export details": lambda f: "Exported,2024-01-05\nRows,9\n\n" + plain(f),
     "pandas index": lambda f: f.to_csv(),
     "sample names": lambda f: f.set_axis(NAMES).to_csv(index_label="mouse"),
     "sample numbers": lambda f: f.set_axis(range(700, 790, 10)).to_csv(index_label="SampleID"),
@@ -82,6 +87,17 @@ def test_one_file_reads_the_same_however_it_was_saved(tmp_path, way):
     data = cm.load(write(tmp_path, all=SAVED_AS[way](JOINED)))
     assert_is_the_data(data)
     assert data.view_names == ["colour", "shape"]
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, way):
+    path = write(tmp_path, x=SAVED_AS[way](FRAMES["colour"]))
+    assert_array_equal(read_matrix(path, Options()), COLOUR)
+
+
+def test_a_matrix_with_its_numbered_columns_out_of_order_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="order they have: 'V2', 'V1'"):
+        assert read_matrix(write(tmp_path, x="V2,V1\n1,2\n3,4\n"), Options())[0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("way", [{}, {"sep": ";", "decimal": ","}, {"sep": " "}])
@@ -184,7 +200,9 @@ def test_two_label_files(tmp_path):
     with pytest.raises(ValueError, match=r"'animal.csv', 'sex.csv'.*labels=.*--labels animal.csv"):
         cm.load(tmp_path)
     for name in ("animal", "animal.csv", tmp_path / "animal.csv"):
-        assert_is_the_data(cm.load(tmp_path, labels=name))
+        with pytest.warns(UserWarning, match=r"'sex\.csv' could hold the labels"):
+            assert_is_the_data(cm.load(tmp_path, labels=name))
+    assert_is_the_data(cm.load(tmp_path, ignore="sex.csv"))
     assert cm.load(tmp_path, labels="sex", views=["shape"]).widths == [2]
 
 
@@ -193,7 +211,8 @@ def test_two_label_columns(tmp_path):
     with pytest.raises(ValueError, match=r"--labels 'labels\.csv:animal'"):
         cm.load(folder)
     for name in ("labels.csv:animal", "animal"):
-        assert_is_the_data(cm.load(folder, labels=name))
+        with pytest.warns(UserWarning, match="'sex' is not used"):
+            assert_is_the_data(cm.load(folder, labels=name))
     path = write(tmp_path, all=plain(JOINED.assign(target=[0, 1, 1] * 3)))
     with pytest.raises(ValueError, match=r"'label', 'target'.*--labels label"):
         cm.load(path)
@@ -320,7 +339,8 @@ def test_the_published_folder(shared_data):
     folder, expected = shared_data / "raw" / "nutrimouse", cm.load(shared_data / "nutrimouse.npz")
     with pytest.raises(ValueError, match=r"'diet\.csv', 'genotype\.csv'"):
         cm.load(folder)
-    data = cm.load(folder, labels="diet")
+    with pytest.warns(UserWarning, match=r"genotype\.csv"):
+        data = cm.load(folder, labels="diet")
     assert data.view_names == expected.view_names
     assert_array_equal(data.X, expected.X)
     assert_array_equal(np.unique(data.y, return_inverse=True)[1], expected.y)
