@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
+
+MOST_LINES = 8  # of things left out, before a command runs
 
 
 def _option(flags: str, metavar: str | None, text: str) -> Any:
@@ -34,7 +37,9 @@ Views = Annotated[
 Samples = Annotated[
     str | None, _option("--samples", "rows|columns", "Where the samples lie, if sizes cannot tell.")
 ]
-Ignore = Annotated[str | None, _option("--ignore", "A,B", "CSV columns to leave out.")]
+Ignore = Annotated[
+    str | None, _option("--ignore", "A,B", "Variables, files or CSV columns to leave out.")
+]
 Header = Annotated[
     bool | None, _option("--header/--no-header", None, "Whether the CSV files name their columns.")
 ]
@@ -58,21 +63,59 @@ def load_data(
     encoding: str | None = None,
     missing_views: bool = False,
 ) -> Dataset:
-    """`cvxmetric.load`, with each of its warnings as one line on standard error."""
-    from cvxmetric.datasets import load
+    """`cvxmetric.load`, with its account on standard error before the command's first output."""
+    dataset = load_quietly(
+        data,
+        labels=labels,
+        views=views,
+        samples=samples,
+        ignore=ignore,
+        header=header,
+        decimal=decimal,
+        encoding=encoding,
+        missing_views=missing_views,
+    )
+    account = dataset.describe(most=MOST_LINES)
+    if account != dataset.describe():
+        account += "\n  (cvxmetric describe lists them all)"
+    _print_before_any_output(account)
+    return dataset
 
-    with warnings_as_notes():
-        return load(
-            data,
-            labels=labels,
-            views=views,
-            samples=samples,
-            ignore=ignore,
-            header=header,
-            decimal=decimal,
-            encoding=encoding,
-            missing_views=missing_views,
-        )
+
+def load_quietly(data: str, **options: Any) -> Dataset:
+    """`cvxmetric.load` without the warnings that the data set's account repeats."""
+    from cvxmetric.datasets import load
+    from cvxmetric.datasets.account import ReadingWarning
+
+    with warnings.catch_warnings(action="ignore", category=ReadingWarning):
+        return load(data, **options)
+
+
+def _print_before_any_output(text: str) -> None:
+    """A command that then refuses another option has printed nothing, so its error is one line."""
+    # Newer versions of typer carry their own copy of click.
+    context = getattr(typer.main, "click", typer.main).get_current_context(silent=True)
+    if context is None:
+        print(text, file=sys.stderr)
+        return
+    pending = [partial(print, text, file=sys.stderr, flush=True)]
+    context.with_resource(redirect_stdout(_Prefaced(sys.stdout, pending)))
+    context.with_resource(redirect_stderr(_Prefaced(sys.stderr, pending)))
+
+
+class _Prefaced:
+    """A stream that makes the pending calls before it is first written to."""
+
+    def __init__(self, stream: TextIO, pending: list[Any]) -> None:
+        self.stream, self.pending = stream, pending
+
+    def write(self, text: str) -> int:
+        while text and self.pending:
+            self.pending.pop()()
+        return self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 @contextmanager
