@@ -10,12 +10,12 @@ import numpy as np
 
 from cvxmetric.datasets.limits import about
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers.solution import Record, Solution, Status
+from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
 from cvxmetric.validation.exchange import classes, version1
 from cvxmetric.validation.exchange.archive import Archive, write_archive
 from cvxmetric.validation.files import PathLike
 
-TABLES: dict[str, Any] = {"history": Record}  # the fields of a solution that hold named tuples
+TABLES: dict[str, Any] = {"history": Record, "trace": TracePoint}  # fields of a solution
 
 
 def save(item: Any, path: PathLike) -> None:
@@ -99,7 +99,7 @@ def solution_in(archive: Archive) -> Solution:
     values = _values(archive)
     try:
         for name in TABLES.keys() & values.keys():
-            lines = values[name].tolist()
+            lines = np.asarray(values[name]).tolist()
             values[name] = tuple(TABLES[name](int(step), *rest) for step, *rest in lines)
         values["status"] = Status(values["status"])
         return Solution(**values)

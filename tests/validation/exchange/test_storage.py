@@ -67,6 +67,14 @@ def test_a_solution_of_version_1():
     assert cm.certify(VERSION_1["step"], solution.x, solution.dual).within(1e-6)
 
 
+def test_a_solution_of_version_2():
+    solution = cm.load_solution(SAMPLES / "v2-solution.npz")
+    assert solution.x == pytest.approx(np.diag([0.25, 0.4375]), abs=1e-6)
+    assert (solution.faults, solution.rounding) == (("one", "two"), 1e-15)
+    assert solution.trace[0].iteration == 0
+    assert solution.trace[-1].objective == pytest.approx(0.6875, rel=1e-5)
+
+
 def test_matlab_gets_cells_doubles_and_rows_from_1(tmp_path):
     cm.save(VERSION_1["step"], tmp_path / "p.mat")
     stored = scipy.io.loadmat(tmp_path / "p.mat")
