@@ -61,6 +61,12 @@ def solver_names(problem: Problem) -> list[str]:
     return [*(REFERENCES if has_reference(problem) else ()), *own_solvers(problem)]
 
 
+def default_solvers(problem: Problem) -> list[str]:
+    """Those that a cross-check or a sweep runs when it is given none."""
+    own = own_solvers(problem)
+    return [name for name in solver_names(problem) if name not in own or own[name].accepts(problem)]
+
+
 def has_exact_solver(problem: Problem) -> bool:
     """Whether `auto` can prove a tight bound. A user's problem may come with no solver."""
     return problem.convex and bool(solver_names(problem))

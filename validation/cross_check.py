@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,54 +11,98 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
-from cvxmetric.formulations.problem import Dual, Problem, flatten
+from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.judge import Certificate, judge
+from cvxmetric.solvers.judge import Certificate, Outcome
 from cvxmetric.solvers.reference import Reference
-from cvxmetric.solvers.registry import SolverLike, has_exact_solver, resolve, solver_names
+from cvxmetric.solvers.registry import (
+    SolverLike,
+    default_solvers,
+    has_reference,
+    require_problem,
+    resolve,
+)
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import SolverError
 from cvxmetric.validation.cross_check_report import Grade, Report, Row
+from cvxmetric.validation.declaration_check import Reading, Recorder, declaration_fault
+from cvxmetric.validation.evidence import Evidence
+from cvxmetric.validation.exchange.classes import is_ours
+
+Solvers = SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None
+
+TOLERANCE = 1e-6
+# Times the rows' seconds: one backend is often several times slower than another.
+SECOND_OPINION = 5
 
 
 def cross_check(
     problem: Problem,
-    solvers: SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None = None,
-    tol: float = 1e-6,
+    solvers: Solvers = None,
+    tol: float | Mapping[str, float] = 1e-6,
     max_iter: int | None = None,
     max_time: float | None = None,
     *,
     on_start: Callable[[str], None] | None = None,
+    every: int | None = None,
 ) -> Report:
-    """Solve with each of `solvers` (default: all that apply), from scratch, and compare.
+    """Solve with several solvers, each from scratch, and judge them all against one bound.
 
-    A solver is a name, a settings object or a user's function; a mapping names the rows. The
-    limits hold for each solver. `on_start` is told each row's name before it runs.
+    Parameters
+    ----------
+    problem : Problem
+        Its own `dual_bound` and `to_cvxpy` are checked too.
+    solvers : solver, list or mapping from row names, optional
+        Each is a name, a settings object or a function. The default is all that apply.
+    tol : float or mapping
+        The largest gap that passes; the subgradient method has a looser one of its own. A mapping
+        gives each row that it names exactly that tolerance, and the others its "default" or 1e-6.
+    max_iter : int, optional
+        The iteration limit of each solver.
+    max_time : float, optional
+        The time limit of each solver, and of each further solve that judging needs, in seconds.
+    on_start : callable, optional
+        Is told each row's name before it runs.
+    every : int, optional
+        Also judge each iterate whose number is a multiple of this, for the plot.
+
+    Returns
+    -------
+    Report
+        `passed`, a row for each solver, and the problem's own `faults`.
     """
-    tol = as_number(tol, "tol")
-    if max_iter is not None:
-        as_count(max_iter, "max_iter", least=0)
-    if max_time is not None:
-        as_number(max_time, "max_time", most=math.inf)
+    require_problem(problem)
+    if problem.refusal:
+        raise ValueError(problem.refusal)
+    tols = dict(tol) if isinstance(tol, Mapping) else {"default": tol}
+    tol = as_number(tols.pop("default", TOLERANCE), "tol")
+    limits = (
+        None if max_iter is None else as_count(max_iter, "max_iter", least=0),
+        None if max_time is None else as_number(max_time, "max_time", most=math.inf),
+        None if every is None else as_count(every, "every"),
+    )
     attempts = []
-    for entry in _entries(problem, solvers, tol):
+    for entry in _entries(problem, solvers, tol, tols):
         if on_start is not None:
             on_start(entry.name)
-        attempts.append(_attempt(problem, entry, max_iter, max_time))
+        attempts.append(_attempt(problem, entry, *limits))
 
-    solutions = [attempt.solution for attempt in attempts if attempt.solution is not None]
-    if solutions and has_exact_solver(problem) and not any(_settles(s, tol) for s in solutions):
-        # A weak bound would fail right answers, so one of our solvers proves a better one.
-        solutions.append(run(problem, tol=max(tol / 10, 1e-10), max_time=max_time))
-    strongest = max(solutions, key=lambda solution: solution.lower_bound, default=None)
-    bound = problem.prior_bound() if strongest is None else strongest.lower_bound
-    dual = None if strongest is None else strongest.dual
-    rows = [_judged(problem, attempt, dual, bound) for attempt in attempts]
-
+    began, witnesses = time.perf_counter(), list(attempts)
+    if (
+        has_reference(problem)
+        and not is_ours(type(problem))
+        and not any(a.reading for a in attempts)
+    ):
+        # Only a reference can show that a user's bound or declaration is wrong.
+        witness = _Attempt("", Reference("clarabel"), tol, "clarabel")
+        witnesses.append(_attempt(problem, witness, None, _budget(attempts, max_time), None))
+    evidence, faults = _weighed(problem, witnesses, max_time)
+    rows = [_judged(attempt, evidence, bool(faults)) for attempt in attempts]
     anchor = _anchor(attempts, rows)
     if anchor is not None:
         rows = [replace(row, distance=_distance(row.solution, anchor.solution)) for row in rows]
-    return Report(problem, tol, bound, None if anchor is None else anchor.solver, tuple(rows))
+    reference, seconds = anchor.solver if anchor else None, time.perf_counter() - began
+    return Report(problem, tol, evidence.bound, reference, tuple(rows), faults, seconds)
 
 
 @dataclass(frozen=True)
@@ -65,21 +110,19 @@ class _Attempt:
     name: str
     solver: SolverLike
     tolerance: float
-    is_reference: bool
+    backend: str  # empty unless it is a conic reference
     solution: Solution | None = None
     error: Exception | None = None
+    reading: Reading | None = None
 
 
 def _entries(
-    problem: Problem,
-    solvers: SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None,
-    tol: float,
+    problem: Problem, solvers: Solvers, tol: float, tols: Mapping[str, float]
 ) -> list[_Attempt]:
     """Resolve every name before any solver runs, so that a typo costs no time."""
     named: list[tuple[str | None, SolverLike]]
     if solvers is None:
-        names = solver_names(problem)
-        named = [(None, n) for n in names if resolve(n, problem, tol)[0].accepts(problem)]
+        named = [(None, name) for name in default_solvers(problem)]
     elif isinstance(solvers, Mapping):
         named = list(solvers.items())
     elif isinstance(solvers, str) or not isinstance(solvers, Iterable):
@@ -90,40 +133,86 @@ def _entries(
         raise ValueError("there are no solvers to check")
     entries, seen = [], Counter[str]()
     for label, solver in named:
-        first = resolve(solver, problem, tol)[0]
+        first, *others = resolve(solver, problem, tol)
         name = str(label or ("auto" if solver == "auto" else first.name))
         seen[name] += 1
         name += f" ({seen[name]})" if seen[name] > 1 else ""
-        tolerance = max(tol, first.tolerance)
-        entries.append(_Attempt(name, solver, tolerance, isinstance(first, Reference)))
+        tolerance = as_number(tols.get(name, max(tol, first.tolerance)), f"the tol of {name}")
+        backend = first.name if isinstance(first, Reference) else ""
+        entries.append(
+            _Attempt(name, first if backend and not others else solver, tolerance, backend)
+        )
+    if unknown := [name for name in tols if name not in [entry.name for entry in entries]]:
+        rows = ", ".join(entry.name for entry in entries)
+        raise ValueError(f"tol names {unknown[0]!r}, which is not among the rows: {rows}")
     return entries
 
 
 def _attempt(
-    problem: Problem, entry: _Attempt, max_iter: int | None, max_time: float | None
+    problem: Problem,
+    entry: _Attempt,
+    max_iter: int | None,
+    max_time: float | None,
+    every: int | None,
 ) -> _Attempt:
+    solver, recorder = entry.solver, Recorder()
+    if isinstance(solver, Reference) and solver.declare is None:
+        solver = replace(solver, declare=recorder)
     try:
-        solution = run(problem, entry.solver, entry.tolerance, max_iter, max_time)
+        solution = run(problem, solver, entry.tolerance, max_iter, max_time, every=every)
     except (SolverError, ValueError) as error:
         return replace(entry, error=error)
-    return replace(entry, solution=solution)
+    limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
+    return replace(entry, solution=solution, reading=None if limited else recorder.read())
 
 
-def _settles(solution: Solution, tol: float) -> bool:
-    return solution.status is Status.INFEASIBLE or abs(solution.gap) <= tol
+def _budget(attempts: Sequence[_Attempt], max_time: float | None) -> float:
+    """Seconds for a reference that runs only to check the problem."""
+    spent = sum(attempt.solution.seconds for attempt in attempts if attempt.solution)
+    return SECOND_OPINION * (spent + 1) if max_time is None else max_time
 
 
-def _judged(problem: Problem, attempt: _Attempt, dual: Dual | None, bound: float) -> Row:
+def _weighed(
+    problem: Problem, attempts: Sequence[_Attempt], max_time: float | None
+) -> tuple[Evidence, tuple[str, ...]]:
+    """What all the runs prove, and what they show to be wrong with the problem itself."""
+    evidence = Evidence(problem, max_time)
+    solved = [(a, a.solution) for a in sorted(attempts, key=lambda a: a.tolerance) if a.solution]
+    for _, solution in solved:
+        evidence.add(solution)
+    for attempt, solution in solved:  # the first that is in doubt has the bound strengthened
+        evidence.decide(solution, attempt.tolerance, not attempt.backend)
+    readings = [(a, a.reading, solution) for a, solution in solved if a.reading]
+    wrong = ""
+    if readings:
+        # The declaration is the same for all backends, so the most exact one speaks for it.
+        attempt, reading, solution = min(
+            readings, key=lambda r: abs(r[1].declared - r[1].objective)
+        )
+        certificate, _ = evidence.decide(solution, attempt.tolerance, False)
+        gap = certificate.gap if math.isfinite(certificate.gap) else 0.0
+        seconds = _budget(attempts, max_time)
+        wrong = declaration_fault(
+            problem, attempt.backend, reading, gap, attempt.tolerance, seconds
+        )
+    return evidence, tuple(filter(None, (evidence.fault, wrong)))
+
+
+def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Row:
     solution, tolerance = attempt.solution, attempt.tolerance
     if solution is None:
-        skipped = isinstance(attempt.error, TooLargeError)
-        verdict = Grade.SKIPPED if skipped else Grade.FAILED
-        return Row(attempt.name, verdict, tolerance, str(attempt.error))
-    certificate = Certificate.of_run(problem, solution, dual, bound, not attempt.is_reference)
-    reason = _complaint(solution, certificate, tolerance)
+        grade = Grade.SKIPPED if isinstance(attempt.error, TooLargeError) else Grade.FAILED
+        return Row(attempt.name, grade, tolerance, str(attempt.error))
+    certificate, verdict = evidence.decide(solution, tolerance, not attempt.backend)
+    grade, reason = Grade.PASSED, ""
+    if not verdict.passed:
+        grade, reason = Grade.FAILED, _complaint(solution, certificate, verdict.reason)
+        unproved = verdict.outcome is Outcome.GAP and not evidence.is_beaten(solution, tolerance)
+        if evidence.fault or (problem_at_fault and (attempt.backend or unproved)):
+            grade, reason = Grade.UNJUDGED, "the problem is at fault"
     return Row(
         solver=attempt.name,
-        verdict=Grade.FAILED if reason else Grade.PASSED,
+        verdict=grade,
         tolerance=tolerance,
         reason=reason,
         status=solution.status,
@@ -134,13 +223,12 @@ def _judged(problem: Problem, attempt: _Attempt, dual: Dual | None, bound: float
         build_seconds=solution.build_seconds,
         solve_seconds=solution.seconds - solution.build_seconds,
         solution=solution,
+        judging_seconds=solution.judging_seconds,
     )
 
 
-def _complaint(solution: Solution, certificate: Certificate, tolerance: float) -> str:
-    """Why this answer fails, or nothing."""
-    headline = judge(certificate, tolerance).reason
-    if not headline or certificate.infeasible:
+def _complaint(solution: Solution, certificate: Certificate, headline: str) -> str:
+    if certificate.infeasible:
         return headline
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
     causes = [f"it reached its {solution.status.replace('_', ' ')}"] if limited else []
@@ -152,7 +240,7 @@ def _complaint(solution: Solution, certificate: Certificate, tolerance: float) -
 def _anchor(attempts: Sequence[_Attempt], rows: Sequence[Row]) -> Row | None:
     """The row that distances are measured to: the most exact passing reference, if any."""
     ranked = [
-        (not attempt.is_reference, abs(row.gap), k)
+        (not attempt.backend, abs(row.gap), k)
         for k, (attempt, row) in enumerate(zip(attempts, rows, strict=True))
         if row.passed and math.isfinite(row.gap)
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.solution import Solution, Status
-from cvxmetric.validation import plots, tables
+from cvxmetric.validation import curves, plots, tables
 from cvxmetric.validation.files import PathLike
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ COLUMNS = (
     ("iters", "iterations", "d"),
     ("build s", "build_seconds", ".2f"),
     ("solve s", "solve_seconds", ".2f"),
+    ("judge s", "judging_seconds", ".2f"),
 )
 HEADER = [heading for heading, _, _ in COLUMNS]
 
@@ -38,50 +40,103 @@ class Grade(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"  # the problem is too large for this solver
+    UNJUDGED = "unjudged"  # the problem is at fault
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One solver's answer. Numbers are NaN where it gave none."""
+    """One solver's answer. Numbers are NaN where it gave none.
+
+    Attributes
+    ----------
+    solver : str
+        The row's name.
+    verdict : str
+        "passed", "failed", "skipped" (the problem is too large for this solver) or "unjudged"
+        (a fault of the problem's own leaves it in doubt).
+    tolerance : float
+        The largest gap that passes.
+    reason : str
+        Why it did not pass.
+    status : Status or None
+        How its own run ended.
+    objective, violation : float
+        Of its point, recomputed from the data.
+    gap : float
+        Against the report's bound.
+    distance : float
+        To the reference's point, relative to that point.
+    iterations : int
+        How many it made.
+    build_seconds, solve_seconds : float
+        Its set-up, and the rest of its run.
+    solution : Solution or None
+        The run itself.
+    judging_seconds : float
+        Spent on judging its iterates. For a user's solver this is not part of `solve_seconds`.
+    """
 
     solver: str
     verdict: Grade
     tolerance: float
-    reason: str = ""  # why it did not pass
-    status: Status | None = None  # how its own run ended
+    reason: str = ""
+    status: Status | None = None
     objective: float = math.nan
-    gap: float = math.nan  # against the best bound of all rows
-    distance: float = math.nan  # to the reference's point, relative to that point
+    gap: float = math.nan
+    distance: float = math.nan
     violation: float = math.nan
     iterations: int = 0
     build_seconds: float = math.nan
     solve_seconds: float = math.nan
     solution: Solution | None = field(default=None, repr=False)
+    judging_seconds: float = math.nan
 
     @property
     def passed(self) -> bool:
+        """Whether the answer is proved to be within the tolerance."""
         return self.verdict is Grade.PASSED
 
     def cells(self) -> list[str]:
+        """The row as the table shows it."""
         values = ((getattr(self, name), style) for _, name, style in COLUMNS)
         return ["0" if v == 0 else tables.number(v, s) if s else v or "-" for v, s in values]
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """What `cross_check` returns."""
+    """What `cross_check` returns. It prints as a table, in a terminal and in a notebook.
+
+    Attributes
+    ----------
+    problem : Problem
+        What was solved.
+    tol : float
+        The tolerance of the rows that have none of their own.
+    lower_bound : float
+        The best that was proved; infinite if the problem is infeasible.
+    reference : str or None
+        The row that distances are measured to.
+    rows : tuple of Row
+        One for each solver.
+    faults : tuple of str
+        What is wrong with the problem's own bound or declaration.
+    judging_seconds : float
+        The time spent after the last row, on a better bound and on checking the declaration.
+    """
 
     problem: Problem
     tol: float
-    lower_bound: float  # infinite if the problem is proved infeasible
-    reference: str | None  # the row that distances are measured to
+    lower_bound: float
+    reference: str | None
     rows: tuple[Row, ...]
+    faults: tuple[str, ...] = ()
+    judging_seconds: float = 0.0
 
     @property
     def passed(self) -> bool:
-        """Whether some solver ran and none failed."""
-        verdicts = {row.verdict for row in self.rows}
-        return Grade.PASSED in verdicts and Grade.FAILED not in verdicts
+        """Whether some solver passed, none failed, and the problem has no fault."""
+        grades = {row.verdict for row in self.rows}
+        return Grade.PASSED in grades and Grade.FAILED not in grades and not self.faults
 
     @property
     def conflict(self) -> list[int]:
@@ -105,19 +160,57 @@ class Report:
             "infeasible": self.lower_bound == math.inf,
             "conflict": self.conflict,
             "reference": self.reference,
+            "faults": self.faults,
+            "judging_seconds": self.judging_seconds,
             "rows": [{name: getattr(row, name) for name in names} for row in self.rows],
         }
         return tables.json_ready(document)
 
     def to_json(self) -> str:
+        """The text of `to_dict`."""
         return tables.json_text(self.to_dict())
 
-    def plot(self, path: PathLike | None = None) -> Figure:
-        """Each solver's own proved gap against time and iterations; saved if a path is given."""
-        return plot_reports([self], path)
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        raw: bool = True,
+        rates: Sequence[float] = (),
+        own_bounds: bool = False,
+    ) -> Figure:
+        """Each solver's gap against time, iterations and, where they are counted, passes.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save it, as .png, .pdf or .svg.
+        raw : bool
+            Draw the judged iterates faintly, behind the best so far.
+        rates : sequence of float
+            For each p, draw a line that falls as 1 / k**p.
+        own_bounds : bool
+            Draw the gap that each solver had proved by then, not that to the report's bound.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return plot_reports([self], path, raw, rates, own_bounds)
+
+    def _curves(self, own_bounds: bool) -> list[curves.Curve]:
+        bound, floor = None if own_bounds else self.lower_bound, self.problem.gap_floor
+        return [
+            curves.Curve(
+                s.history, s.trace, bound, floor, row.tolerance, curves.style(k), row.solver
+            )
+            for k, row in enumerate(self.rows)
+            if (s := row.solution)
+        ]
 
     def _notes(self) -> list[str]:
         proved = f"the optimum is at least {self.lower_bound:.9g}"
+        if self.lower_bound == -math.inf:
+            proved = "no bound is proved"
         if self.lower_bound == math.inf:
             proved = "the problem is proved infeasible"
         if conflict := self.conflict:
@@ -125,6 +218,9 @@ class Report:
             proved += f"; {len(conflict)} of the pairs conflict: {listed}"
         distances = f"; distances are to {self.reference}'s point" if self.reference else ""
         reasons = [f"{row.solver} {row.verdict}: {row.reason}" for row in self.rows if row.reason]
+        reasons += [f"fault of the problem: {fault}" for fault in self.faults]
+        if self.judging_seconds >= 0.005:  # the table's resolution
+            reasons.append(f"judging took {self.judging_seconds:.2f} s more")
         return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {proved}{distances}"]
 
     def __repr__(self) -> str:
@@ -137,13 +233,18 @@ class Report:
         return tables.html_text(HEADER, cells, repr(self.problem), self._notes())
 
 
-def plot_reports(reports: list[Report], path: PathLike | None = None) -> Figure:
-    figure = plots.new_figure(10, 3.8 * len(reports))
+def plot_reports(
+    reports: list[Report],
+    path: PathLike | None = None,
+    raw: bool = True,
+    rates: Sequence[float] = (),
+    own_bounds: bool = False,
+) -> Figure:
+    drawn = [report._curves(own_bounds) for report in reports]
+    figure = plots.new_figure(max(map(curves.width, drawn)), 3.9 * len(reports))
     panels = figure.subfigures(len(reports), 1, squeeze=False)[:, 0]
-    for report, panel in zip(reports, panels, strict=True):
-        histories = {row.solver: row.solution.history for row in report.rows if row.solution}
-        by_time, by_iteration = panel.subplots(1, 2)
-        plots.draw_gaps(by_time, by_iteration, histories, report.tol)
+    for report, panel, own in zip(reports, panels, drawn, strict=True):
+        curves.draw(panel, own, raw, rates)
         panel.suptitle(plots.literal(repr(report.problem)), fontsize="medium")
     if path is not None:
         plots.save_figure(figure, path)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cvxmetric.solvers.solution import Record
 from cvxmetric.validation.files import PathLike, atomic, require_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".pdf", ".svg")
-GAP_FLOOR = 1e-13  # where a gap of zero is drawn
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -40,19 +39,29 @@ def save_figure(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, dpi=130)
 
 
-def draw_gaps(
-    by_time: Any, by_iteration: Any, histories: Mapping[str, Sequence[Record]], tol: float
-) -> None:
-    """Each solver's proved gap against seconds and against iterations, on two axes."""
-    for name, history in histories.items():
-        gaps = [min(max(abs(record.gap), GAP_FLOOR), 10.0) for record in history]
-        style = {"drawstyle": "steps-post", "marker": "o", "markevery": [-1]}
-        if history:
-            by_time.loglog([r.seconds for r in history], gaps, label=literal(name), **style)
-            by_iteration.loglog([max(r.iteration, 1) for r in history], gaps, **style)
-    for axes, label in ((by_time, "seconds"), (by_iteration, "iterations")):
-        axes.axhline(tol, color="grey", linestyle=":", linewidth=1)
-        axes.set(xlabel=label, ylabel="proved gap")
-        axes.grid(alpha=0.2)
-    if by_time.get_legend_handles_labels()[0]:
-        by_time.legend(fontsize="small", loc="lower left")
+def wrapped(text: str, width: int) -> str:
+    """A user's text on at most three lines."""
+    return literal("\n".join(textwrap.wrap(text, width, max_lines=3, placeholder="...")))
+
+
+def legend_below(figure: Any, styles: Mapping[str, Mapping[str, Any]], width: int) -> None:
+    """A line for each label, in as many columns as fit in `width` characters."""
+    from matplotlib.lines import Line2D
+
+    if styles:
+        handles = [Line2D([], [], **style) for style in styles.values()]
+        labels = [wrapped(label, width - 10) for label in styles]
+        columns = max(width // (max(map(len, styles)) + 7), 1)  # a handle is 7 characters wide
+        figure.legend(
+            handles,
+            labels,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize="small",
+        )
+
+
+def tidy(axes: Any) -> None:
+    axes.grid(alpha=0.2)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cvxmetric.figure_options import Every, Rates, parsed_rates
+
 if TYPE_CHECKING:
     from cvxmetric.validation.sweeps.rows import Row
 
@@ -55,6 +57,8 @@ def command(
         Path | None, _flag("FOLDER", "For the rows and the report.", default=DEFAULTS["out"])
     ] = None,
     figures: Annotated[str | None, _flag("pdf|svg|png", "Also save each figure.")] = None,
+    every: Every = None,
+    rates: Rates = None,
     jobs: Annotated[int | None, _flag("N", "Runs at once on this machine.", default="1")] = None,
     threads: Annotated[int | None, _flag("N", "Threads for each run.", default="1")] = None,
     scheduler: Annotated[str | None, _flag("ADDRESS", "Run on this Dask scheduler.")] = None,
@@ -67,6 +71,7 @@ def command(
 
     The exit status is 1 if a run raised, crashed or hung.
     """
+    from cvxmetric.validation.curves import as_rates
     from cvxmetric.validation.sweeps.entries import instance_entries, solver_entries
     from cvxmetric.validation.sweeps.results import require_figure_format
     from cvxmetric.validation.sweeps.settings_file import read_settings
@@ -81,6 +86,8 @@ def command(
         "max_time": max_time,
         "out": out,
         "figures": figures,
+        "every": every,
+        "rates": parsed_rates(rates),
         "jobs": jobs,
         "threads": threads,
         "scheduler": scheduler,
@@ -92,13 +99,14 @@ def command(
         written = {k: v for k, v in written.items() if k not in ("jobs", "scheduler")}
     settings: dict[str, Any] = DEFAULTS | written | flags
     require_figure_format(figures := settings.pop("figures", None))
+    exponents = as_rates(settings.pop("rates", []))
 
     with redirect_stdout(sys.stderr):  # a user's module may print when it is imported
         for name, entries in (("solvers", solver_entries), ("instances", instance_entries)):
             if file is not None and name in written and name not in flags:
                 settings[name] = entries(written[name], file.parent)
         results = sweep(**settings, on_row=_progress)
-    results.save(settings["out"], figures)
+    results.save(settings["out"], figures, rates=exponents)
     print(json.dumps(results.to_dict(), indent=2) if as_json else results)
     reused = f"{results.reused} of {len(results.rows)} rows were stored already. "
     report = Path(settings["out"], "report.html")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -13,12 +15,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cvxmetric import data_options as reading
+from cvxmetric.figure_options import Every, Rates, parsed_rates
 
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
     from cvxmetric.formulations.problem import Problem
 
-TOLERANCE, METHOD_TOLERANCE = 1e-6, 1e-4
+TOLERANCE = 1e-6
+METHOD_TOLERANCE = 1e-4  # SCS, a first-order method, is slow to go further on some methods
 
 
 class Kind(StrEnum):
@@ -63,12 +67,18 @@ def command(
         float | None,
         typer.Option(help="The largest gap that passes.", show_default="1e-6; methods 1e-4"),
     ] = None,
+    own_tols: Annotated[
+        list[str] | None,
+        typer.Option("--solver-tol", metavar="NAME=GAP", help="One solver's own tolerance."),
+    ] = None,
     max_iter: Annotated[int | None, typer.Option(help="Iterations for each solver.")] = None,
     max_time: Annotated[float | None, typer.Option(help="Seconds for each solver.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Draws the pairs.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the gaps: .png, .pdf or .svg.")
     ] = None,
+    every: Every = None,
+    rates: Rates = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     d: Annotated[int, _step("--d", "The side of M: principal components a view.")] = 10,
     pairs: Annotated[int, _step("--pairs", "Random pairs, half of them similar.")] = 1000,
@@ -96,6 +106,7 @@ def command(
 
     if plot is not None:
         require_plot_path(plot)
+    exponents, tols = parsed_rates(rates) or [], _tolerances(_listed(own_tols))
     if methods and problem:
         raise ValueError("give --method or --problem, not both")
     dataset = reading.load_data(data, labels, views, samples, ignore, header, decimal, encoding)
@@ -109,11 +120,23 @@ def command(
     if tol is None:
         tol = METHOD_TOLERANCE if methods else TOLERANCE
 
+    with _printing_to_stderr():
+        assigned = _assign(_listed(solvers), problems)
+    if idle := [name for name in tols if not any(name in chosen for chosen in assigned.values())]:
+        raise ValueError(f"--solver-tol names {idle[0]!r}, which is not among the solvers")
     reports = {}
-    for title, chosen in _assign(_listed(solvers), problems).items():
-        progress = partial(_announce, title)
-        report = cross_check(problems[title], chosen, tol, max_iter, max_time, on_start=progress)
-        reports[title] = report
+    for title, chosen in assigned.items():
+        own = {"default": tol} | {name: tols[name] for name in tols.keys() & chosen.keys()}
+        with _printing_to_stderr():
+            reports[title] = report = cross_check(
+                problems[title],
+                chosen,
+                own,
+                max_iter,
+                max_time,
+                on_start=partial(_announce, title),
+                every=every,
+            )
         if not as_json:
             print(f"\n{title}: {report}\n", flush=True)
     passed = all(report.passed for report in reports.values())
@@ -122,8 +145,28 @@ def command(
         document = {"passed": passed, "data": data, "seed": seed, "reports": listed}
         print(json.dumps(document, indent=2, allow_nan=False))
     if plot is not None:
-        plot_reports(list(reports.values()), plot)
+        plot_reports(list(reports.values()), plot, rates=exponents)
     raise typer.Exit(0 if passed else 1)
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """What a solver prints, from Python or from C, must not reach a --json document."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _tolerances(given: list[str]) -> dict[str, float]:
+    try:
+        return {name: float(gap) for name, gap in (text.rsplit("=", 1) for text in given)}
+    except ValueError:
+        raise ValueError("--solver-tol takes NAME=GAP, such as subgradient=1e-3") from None
 
 
 def _announce(title: str, solver: str) -> None:
@@ -142,13 +185,13 @@ def _method_problems(names: list[str], data: Dataset, seed: int) -> dict[str, Pr
     return {name: small_problem(name, data.views, data.y, seed) for name in chosen}
 
 
-def _assign(names: list[str], problems: dict[str, Problem]) -> dict[str, dict[str, Any] | None]:
-    """Each problem gets those of the named solvers that can solve it. None stands for all."""
-    from cvxmetric.solvers.registry import resolve, solver_names
+def _assign(names: list[str], problems: dict[str, Problem]) -> dict[str, dict[str, Any]]:
+    """Each problem gets those of the named solvers that can solve it."""
+    from cvxmetric.solvers.registry import default_solvers, resolve, solver_names
     from cvxmetric.validation.sweeps.specs import imported
 
     if not names or names == ["all"]:
-        return dict.fromkeys(problems)
+        return {title: {n: n for n in default_solvers(p)} for title, p in problems.items()}
     assigned: dict[str, dict[str, Any]] = {title: {} for title in problems}
     for name in names:
         solver = imported(name, Path()) if ":" in name else name

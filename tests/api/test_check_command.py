@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -27,6 +28,15 @@ def test_json_is_one_document_and_progress_goes_elsewhere(check, tmp_path):
     assert [len(report["rows"]) for report in document["reports"]] == [5, 4]
     assert "running pdhg" in err
     assert "<svg" in (tmp_path / "gaps.svg").read_text()
+
+
+def test_a_solver_gets_its_own_tolerance_and_cannot_spoil_the_json(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "chatty.py").write_text("print(1)\ndef zero(p): print(2); return p.initial_point()")
+    flags = "--problem lasso --doublets 10 --solvers apg,chatty:zero --solver-tol chatty:zero=0.9"
+    status, out, _ = run(f"check {flags} --json --every 2 --rates 1,2 --plot gaps.png")
+    rows = json.loads(out)["reports"][0]["rows"]
+    assert (status, [row["tolerance"] for row in rows]) == (0, [1e-6, 0.9])
 
 
 def test_a_missed_tolerance_exits_with_1(check):
@@ -80,6 +90,9 @@ def test_every_solver_of_every_method_passes_on_the_full_digits(check, method):
         (["--d", 10**9], "limit"),
         (["--tol", "nan"], "tol"),
         (["--plot", "gaps.docx"], "png"),
+        (["--rates", "fast"], "positive numbers"),
+        (["--solver-tol", "apg"], "NAME=GAP"),
+        (["--solver-tol", "simplex=1"], "not among the solvers"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_line(check, arguments, cause):

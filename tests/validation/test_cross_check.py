@@ -77,3 +77,15 @@ def test_a_users_name_stays_text(problems, tmp_path):
     figure = report.plot(tmp_path / "gaps.png")
     gaps = [record.gap for record in report.rows[0].solution.history]
     assert figure.axes[1].lines[0].get_ydata()[-1] == pytest.approx(gaps[-1])
+
+
+def test_each_solver_may_have_its_own_tolerance():
+    planted = cm.planted_step(3, 24)
+    rough = lambda step: 1.001 * planted.x  # noqa: E731
+    solvers = {"loose": rough, "strict": rough, "subgradient": "subgradient", "ours": "auto"}
+    tols = {"loose": 0.1, "subgradient": 5e-3, "default": 1e-7}
+    report = cm.cross_check(planted.problem, solvers, tols)
+    assert [row.tolerance for row in report.rows] == [0.1, 1e-7, 5e-3, 1e-7]
+    assert [row.passed for row in report.rows] == [True, False, True, True]
+    with pytest.raises(ValueError, match="tol names 'pdhg', which is not among the rows"):
+        cm.cross_check(planted.problem, solvers, {"pdhg": 0.1})

@@ -10,12 +10,12 @@ from cvxmetric.formulations.checks import Array, TooLargeError
 from cvxmetric.formulations.problem import Dual, Problem
 from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.judge import Certificate, judge
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, resolve, solver_names
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import Candidate, Request, Solver, SolverError
 from cvxmetric.solvers.user import UserSolver
+from cvxmetric.validation.evidence import Evidence
 from cvxmetric.validation.thinning import thinned
 
 FALLING = 0.9  # over the second half of a run; a rate of 1 / sqrt(k) gives 0.71
@@ -43,19 +43,16 @@ class Examiner:
     max_time: float | None
 
     def __call__(self, problem: Problem, planted_dual: Array | None = None) -> Trial:
-        known = Best(problem, self.tol)
-        known.offer_dual(planted_dual)
-        if planted_dual is None and solver_names(problem):
-            ours = run(problem, tol=max(self.tol / 100, 1e-10) if problem.convex else self.tol)
-            known.offer_dual(ours.dual)
-            proof = judge(
-                Certificate.of_run(problem, ours, known.dual, known.bound, False), self.tol
-            )
-            if not proof.passed:
-                return Trial(reason=f"our own solver cannot prove it: {proof.reason}", skipped=True)
+        evidence = Evidence(problem)
+        if planted_dual is not None:
+            planted = Best(problem, self.tol)
+            planted.offer_dual(planted_dual)
+            evidence.add_bound(planted.dual, planted.bound)
+        elif solver_names(problem) and (doubt := self._prove(evidence)):
+            return Trial("bound", doubt) if evidence.fault else Trial(reason=doubt, skipped=True)
         first = resolve(self.solver, problem, self.tol)[0]
         # An infeasibility proof must be the solver's own.
-        lent = None if known.bound == math.inf else known.dual
+        lent = None if evidence.bound == math.inf else evidence.dual
         guided = _Guided(first, lent) if isinstance(first, UserSolver) else None
         try:
             solution = run(problem, guided or self.solver, self.tol, self.max_iter, self.max_time)
@@ -63,15 +60,26 @@ class Examiner:
             return Trial(reason=str(error), skipped=True)
         except SolverError as error:
             return Trial("error", str(error))
-        known.offer_dual(solution.dual)
-        as_given = not isinstance(first, Reference)
-        certificate = Certificate.of_run(problem, solution, known.dual, known.bound, as_given)
-        verdict = judge(certificate, self.tol)
+        evidence.add(solution)
+        certificate, verdict = evidence.decide(solution, self.tol, not isinstance(first, Reference))
         if verdict.passed:
             return Trial("", "", certificate.gap, solution.iterations)
         slow, ending = _ending(solution, problem.convex)
         reason = "\n".join([verdict.reason, *ending, certificate.explain()])
         return Trial(str(verdict.outcome), reason, certificate.gap, solution.iterations, slow=slow)
+
+    def _prove(self, evidence: Evidence) -> str:
+        """Solve the case ourselves. If that proves too little, say why."""
+        evidence.strengthen(self.tol)
+        ours = evidence.strongest
+        if not evidence.problem.convex:
+            evidence.add(ours := run(evidence.problem, tol=self.tol))
+        reason = (
+            "it gave no answer"
+            if ours is None
+            else evidence.decide(ours, self.tol, False)[1].reason
+        )
+        return evidence.fault or (reason and f"our own solver cannot prove it: {reason}")
 
 
 class _Guided(Solver):

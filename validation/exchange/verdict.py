@@ -10,8 +10,9 @@ import numpy as np
 
 from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem
-from cvxmetric.solvers.driver import certify, run
+from cvxmetric.solvers.driver import best_provable, certify
 from cvxmetric.solvers.judge import Certificate, judge
+from cvxmetric.solvers.registry import has_exact_solver
 from cvxmetric.solvers.tables import json_ready
 
 
@@ -20,19 +21,18 @@ from cvxmetric.solvers.tables import json_ready
 def assess(problem: Problem, x: Point, dual: Dual | None, tol: float) -> Assessment:
     """The verdict is on the point: where its own dual proves too little, we look for a better."""
     tol = as_number(tol, "tol")
-    best = first = certify(problem, x, dual)
-    if dual is not None and not (best.within(tol) or best.infeasible):
-        best = _tighter(best, certify(problem, x))
-    if problem.convex and tol < best.gap <= 2 * tol:
-        # `certify` may overstate the error twofold, which here would decide the verdict.
-        best = _tighter(best, certify(problem, x, run(problem, tol=tol / 1000).dual))
-    return Assessment(
-        replace(best, own_dual=dual is not None and best is first and best.own_dual), tol
+    first = certify(problem, x, dual)
+    # `certify` may overstate the error twofold, which near the tolerance would decide the verdict.
+    in_doubt = tol < first.gap + first.relative_rounding and (
+        dual is not None or first.gap <= 2 * tol
     )
-
-
-def _tighter(old: Certificate, new: Certificate) -> Certificate:
-    return new if new.lower_bound > old.lower_bound else old
+    if in_doubt and has_exact_solver(problem) and not first.infeasible:
+        ours = best_provable(problem, tol=tol)
+        if ours.faults:
+            raise ValueError(ours.faults[0])
+        if ours.lower_bound > first.lower_bound:
+            return Assessment(replace(certify(problem, x, ours.dual), own_dual=False), tol)
+    return Assessment(first, tol)
 
 
 @dataclass(frozen=True)

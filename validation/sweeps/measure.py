@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,17 +16,19 @@ from threadpoolctl import threadpool_limits
 
 from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.problem import Problem, flatten
-from cvxmetric.solvers.driver import certify, run
-from cvxmetric.solvers.judge import Certificate, Outcome, judge
+from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.judge import Outcome
 from cvxmetric.solvers.registry import resolve
-from cvxmetric.solvers.solution import Record, Status
+from cvxmetric.solvers.solution import Record, Status, TracePoint
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
 from cvxmetric.solvers.user import UserSolver
+from cvxmetric.validation.evidence import Evidence
 from cvxmetric.validation.sweeps.entries import built
 from cvxmetric.validation.sweeps.rows import Job, Row
 from cvxmetric.validation.thinning import thinned
 
 CURVE_STEP = 1.05  # a curve keeps a record each time the iterations have grown by this factor
+LONGEST_TRACE = 1000  # points: more than a panel has pixels
 GRACE_SHARE, LEAST_GRACE = 0.5, 2.0  # of the limit, and in seconds: one slow iteration may end late
 UNCHARGED_SHARE, LEAST_UNCHARGED = 10, 120.0  # only a hang should reach these, on any machine
 
@@ -58,6 +60,7 @@ class _Watched(Solver):
 
     inner: UserSolver
     alarm: Alarm
+    every: int | None
 
     foreign = True
     iteration_limit = sys.maxsize  # in a race, the clock is the limit
@@ -67,7 +70,7 @@ class _Watched(Solver):
         return self.inner.name
 
     def iterates(self, problem: Problem, request: Request) -> Iterator[Iterate]:
-        for iterate in thinned(self.inner.iterates(problem, request), request):
+        for iterate in thinned(self.inner.iterates(problem, request), request, self.every):
             self.alarm.for_uncharged_work()
             yield iterate
             self.alarm.for_solving(request.seconds_left)
@@ -98,7 +101,7 @@ def _solved(
 ) -> Row:
     first = resolve(solver, problem, row.tol)[0]
     if isinstance(first, UserSolver):
-        solver = _Watched(replace(first, label=row.solver), alarm)
+        solver = _Watched(replace(first, label=row.solver), alarm, row.every)
     kept: list[Record] = []
 
     def keep(record: Record) -> None:
@@ -107,29 +110,49 @@ def _solved(
             report(record)
 
     alarm.for_solving(row.max_time)
-    solution = run(problem, solver, row.tol, row.max_iter, row.max_time, callback=keep)
-    alarm.for_uncharged_work()
-    status, message = str(solution.status), "" if solution.converged else solution.message
-    if first.foreign and solution.status is Status.STALLED and solution.dual is not None:
-        for worst in certify(problem, solution.x, solution.dual).findings()[:1]:
-            message += f"; the optimality condition it breaks most: {worst.condition}"
-    certificate = Certificate.of_run(
-        problem, solution, solution.dual, solution.lower_bound, as_given=first.foreign
+    solution = run(
+        problem, solver, row.tol, row.max_iter, row.max_time, callback=keep, every=row.every
     )
-    verdict = judge(certificate, row.tol)
-    if solution.converged and verdict.outcome is Outcome.DOMAIN:
+    alarm.for_uncharged_work()
+    # Our solvers race to a proof of their own. A user's is judged on its point.
+    evidence = Evidence(problem, row.max_time)
+    evidence.may_solve &= first.foreign
+    evidence.add(solution)
+    certificate, verdict = evidence.decide(solution, row.tol, as_given=first.foreign)
+    solved = verdict.passed and (solution.converged or first.foreign)
+    status, message = str(verdict.outcome if solved else solution.status), solution.message
+    if solved or verdict.outcome is Outcome.BOUND:
+        message = verdict.reason
+    elif solution.converged and verdict.outcome is Outcome.DOMAIN:
         status, message = "repaired", "its point was outside the domain; the projection is scored"
+    elif solution.converged:
+        status, message = str(Status.STALLED), verdict.reason
+    elif first.foreign and solution.status is Status.STALLED:
+        for worst in certificate.findings()[:1]:
+            message += f"; the optimality condition it breaks most: {worst.condition}"
     return row.ended(
         status,
         message,
-        solved=solution.converged and verdict.passed,
+        solved=solved,
         history=(*kept, *(record for record in solution.history[-1:] if record not in kept[-1:])),
+        trace=_thinned_trace(solution.trace),
         iterations=int(solution.iterations),
+        judging_seconds=solution.judging_seconds + evidence.seconds,
+        gap_floor=float(problem.gap_floor),
+        **{name: float(getattr(certificate, name)) for name in ("gap", "objective", "lower_bound")},
         **{
             name: float(getattr(solution, name))
-            for name in ("gap", "seconds", "objective", "lower_bound", "violation", "build_seconds")
+            for name in ("seconds", "violation", "build_seconds")
         },
     )
+
+
+def _thinned_trace(trace: Sequence[TracePoint]) -> tuple[TracePoint, ...]:
+    """Evenly on a logarithmic axis."""
+    if len(trace) <= LONGEST_TRACE:
+        return tuple(trace)
+    kept = np.unique(np.geomspace(1, len(trace), LONGEST_TRACE).round().astype(int))
+    return tuple(trace[k - 1] for k in kept)
 
 
 def _seed_global_generators(seed: int) -> None:

@@ -16,7 +16,7 @@ import cloudpickle
 
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.reference import Reference
-from cvxmetric.solvers.registry import family_of, has_reference, resolve, solver_names
+from cvxmetric.solvers.registry import default_solvers, family_of, has_reference, resolve
 from cvxmetric.solvers.solver import Solver
 from cvxmetric.validation.sweeps.entries import Entry, built
 from cvxmetric.validation.sweeps.fingerprint import Fingerprint, find_module
@@ -60,7 +60,7 @@ class Plan:
         for instance in instances:
             problem = self._first_problem(instance)
             earlier = len(self.jobs)
-            for solver in solvers or _all_solvers(problem, settings.tol):
+            for solver in solvers or [Entry(name, name) for name in default_solvers(problem)]:
                 try:
                     stages = resolve(solver.value, problem, settings.tol)
                 except ValueError as error:
@@ -104,7 +104,7 @@ class Plan:
         for seed in self.seeds:
             row = replace(described, seed=seed)
             inputs = (row.instance, row.solver, *(part.fingerprint.digest for part in pair))
-            limits = (row.seed, row.tol, row.max_iter, row.max_time, row.threads)
+            limits = (row.seed, row.tol, row.max_iter, row.max_time, row.threads, row.every)
             everything = repr((inputs, limits, versions(), _own_code())).encode()
             key = hashlib.sha256(everything).hexdigest()[:KEY_LENGTH]
             self.jobs.append(Job(key, row, *pickles, imports, search_path, sources))
@@ -116,11 +116,6 @@ def _own_code() -> list[str]:
     packages = ("datasets", "formulations", "solvers", "estimators", "validation")
     folders = (import_module(f"cvxmetric.{name}").__path__[0] for name in packages)
     return [file_digest(path) for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
-
-
-def _all_solvers(problem: Problem, tol: float) -> list[Entry]:
-    names = solver_names(problem)
-    return [Entry(name, name) for name in names if resolve(name, problem, tol)[0].accepts(problem)]
 
 
 def _imports(

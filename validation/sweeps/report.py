@@ -17,7 +17,7 @@ from cvxmetric.validation.tables import number
 MOST_FIGURES = 24  # of each kind; a page with more is slow to make and to read
 
 
-def html_report(rows: Sequence[Row], headline: str) -> str:
+def html_report(rows: Sequence[Row], headline: str, rates: Sequence[float] = ()) -> str:
     from jinja2 import Environment, StrictUndefined
 
     jinja = Environment(
@@ -25,7 +25,7 @@ def html_report(rows: Sequence[Row], headline: str) -> str:
     )
     jinja.filters.update(number=number, image=_image)
     source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    plots = list(plots_of(rows))
+    plots = list(plots_of(rows, rates=rates))
     return jinja.from_string(source).render(
         rows=rows,
         headline=headline,

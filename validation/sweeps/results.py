@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-NESTED = ("parameters", "environment", "history")
+NESTED = ("parameters", "environment", "history", "trace")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,31 +68,56 @@ class Results:
         text = "\n".join([*notes, tables.latex_text(HEADER, self._verdicts())])
         return tables.write_text(path, text)
 
-    def to_html(self, path: PathLike | None = None) -> str:
-        """The report, as one page that works offline."""
+    def to_html(self, path: PathLike | None = None, *, rates: Sequence[float] = ()) -> str:
+        """The report, as one page that works offline. `rates` is as in `figures`."""
         if path is not None:
             require_writable(path)
-        return tables.write_text(path, html_report(self.rows, self._headline()))
+        return tables.write_text(path, html_report(self.rows, self._headline(), rates))
 
-    def figures(self) -> dict[str, Figure]:
-        """The report's figures, by names that start with "profile", "growth" or "gaps"."""
-        return {name: plot.draw() for name, plot in self._plots().items()}
+    def figures(self, *, raw: bool = True, rates: Sequence[float] = ()) -> dict[str, Figure]:
+        """The report's figures.
 
-    def save(self, folder: PathLike, figures: str | None = None) -> None:
-        """Write results.csv, verdicts.tex and report.html; `figures` is "pdf", "svg" or "png"."""
+        Parameters
+        ----------
+        raw : bool
+            In the gap plots, draw the judged iterates faintly, behind the best so far.
+        rates : sequence of float
+            For each p, draw a line there that falls as 1 / k**p.
+
+        Returns
+        -------
+        dict of matplotlib.figure.Figure
+            By names that start with "profile", "growth" or "gaps".
+        """
+        return {name: plot.draw() for name, plot in self._plots(raw, rates).items()}
+
+    def save(
+        self, folder: PathLike, figures: str | None = None, *, rates: Sequence[float] = ()
+    ) -> None:
+        """Write results.csv, verdicts.tex and report.html.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is made if need be.
+        figures : {"pdf", "svg", "png"}, optional
+            Also write each figure in this format.
+        rates : sequence of float
+            As in `figures`.
+        """
         require_figure_format(figures)
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.to_csv(Path(folder, "results.csv"))
         self.to_latex(Path(folder, "verdicts.tex"))
-        self.to_html(Path(folder, "report.html"))
+        self.to_html(Path(folder, "report.html"), rates=rates)
         if figures is not None:
             Path(folder, "figures").mkdir(exist_ok=True)
-            for name, plot in self._plots().items():
+            for name, plot in self._plots(True, rates).items():
                 plots.save_figure(plot.draw(), Path(folder, "figures", f"{name}.{figures}"))
 
-    def _plots(self) -> dict[str, Plot]:
+    def _plots(self, raw: bool, rates: Sequence[float]) -> dict[str, Plot]:
         named, taken = {}, set[str]()
-        for plot in plots_of(self.rows):
+        for plot in plots_of(self.rows, raw, rates):
             words = re.findall("[a-z0-9]+", f"{plot.kind} {plot.title}".lower())
             named[unused("-".join(words)[:100], taken, "{}_{}")] = plot
         return named

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cvxmetric.solvers.solution import Record
+from cvxmetric.solvers.solution import Record, TracePoint
 
 FAILURES = ("error", "crashed", "killed", "hung", "stale")
 KEY_LENGTH = 32  # hex digits: 128 bits, so that no two runs share a key by chance
@@ -31,8 +31,8 @@ class Row:
     seed : int
         Given to the instance's function, and to Python's and NumPy's global generators.
     status : str
-        A `Status`, "repaired" or "skipped", or a failure: "error", "crashed", "killed", "hung"
-        or "stale".
+        A `Status`, "nearly-feasible", "repaired" or "skipped", or a failure: "error", "crashed",
+        "killed", "hung" or "stale".
     solved : bool
         Whether the judge passed the answer at `tol`.
     gap, seconds, iterations, objective, lower_bound, violation, build_seconds
@@ -49,12 +49,18 @@ class Row:
         The instance's name without its parameters.
     parameters : dict
         Those parameters, as text.
-    tol, max_iter, max_time, threads
+    tol, max_iter, max_time, threads, every
         The sweep's settings.
     environment : dict
         The versions and the hardware.
     history : tuple of Record
         The best objective and bound so far, thinned to a few hundred moments.
+    trace : tuple of TracePoint
+        The judged iterates themselves, at most 1,000 of them. Rows of version 1 have none.
+    judging_seconds : float
+        Spent on judging. For a user's solver this is not part of `seconds`.
+    gap_floor : float
+        The problem's unit for an optimum of zero.
     """
 
     instance: str
@@ -81,6 +87,10 @@ class Row:
     threads: int = 1
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     history: tuple[Record, ...] = field(default=(), repr=False)
+    trace: tuple[TracePoint, ...] = field(default=(), repr=False)
+    judging_seconds: float = math.nan
+    gap_floor: float = 0.0
+    every: int | None = None
 
     @property
     def failed(self) -> bool:

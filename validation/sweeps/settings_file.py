@@ -17,6 +17,8 @@ KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "max_time": NUMBER,
     "out": TEXT,
     "figures": TEXT,
+    "rates": ((list,), "a list of numbers"),
+    "every": WHOLE,
     "jobs": WHOLE,
     "threads": WHOLE,
     "scheduler": TEXT,
@@ -25,7 +27,7 @@ KEYS: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The arguments of `sweep`, and `figures`. A key may be spelled as its flag is."""
+    """The arguments of `sweep`, `figures` and `rates`. A key may be spelled as its flag is."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:

@@ -9,13 +9,13 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from cvxmetric.solvers.solution import Record
+from cvxmetric.solvers.solution import Record, TracePoint
 from cvxmetric.validation.files import atomic
 from cvxmetric.validation.sweeps.rows import KEY_LENGTH, Row
 from cvxmetric.validation.tables import json_ready, write_text
 
 FORMAT = "cvxmetric-sweep-row"
-VERSION = 1
+VERSION = 2  # it adds trace, judging_seconds, gap_floor and every
 ORDER_FILE, ORDER_HEADER = "order.txt", "cvxmetric-sweep-order 1"
 FLOATS = [field.name for field in fields(Row) if field.type == "float"]
 
@@ -72,5 +72,9 @@ def _row(document: dict[str, Any]) -> Row:
     stored = document["row"]
     if _checksum({"key": document["key"], "row": stored}) != document["sha256"]:
         raise ValueError("its checksum does not match")
-    history = tuple(Record(n, *map(float, numbers)) for n, *numbers in stored["history"])
-    return Row(**stored | {name: float(stored[name]) for name in FLOATS} | {"history": history})
+    values: dict[str, Any] = stored | {
+        name: float(stored[name]) for name in FLOATS if name in stored
+    }
+    for name, line in (("history", Record), ("trace", TracePoint)):
+        values[name] = tuple(line(n, *map(float, numbers)) for n, *numbers in stored.get(name, ()))
+    return Row(**values)

@@ -37,6 +37,7 @@ def sweep(
     scheduler: str | None = None,
     retry_failed: bool = False,
     on_row: Progress | None = None,
+    every: int | None = None,
 ) -> Results:
     """Run every solver on every instance that it applies to, once a seed, each in a process.
 
@@ -67,6 +68,8 @@ def sweep(
         Run the stored failures again.
     on_row : callable, optional
         Is given each new row, the number of rows done and the total.
+    every : int, optional
+        Also judge each iterate whose number is a multiple of this. Our solvers pay for that.
 
     Returns
     -------
@@ -83,6 +86,7 @@ def sweep(
         max_iter=None if max_iter is None else as_count(max_iter, "max_iter"),
         max_time=as_number(max_time, "max_time", positive=True),
         threads=as_count(threads, "threads"),
+        every=None if every is None else as_count(every, "every"),
     )
     if as_count(jobs, "jobs") > 1 and scheduler is not None:
         raise ValueError("give jobs or scheduler, not both: a cluster's size is set by its workers")

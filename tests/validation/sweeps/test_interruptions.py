@@ -11,7 +11,7 @@ import pytest
 
 psutil = pytest.importorskip("psutil", reason="needs the dask extra")
 
-TIMINGS = ["seconds", "build_seconds"]
+TIMINGS = ["seconds", "build_seconds", "judging_seconds"]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SOLVER = """
 import os, pathlib, time

@@ -23,6 +23,13 @@ def test_version_1_is_still_read():
     assert math.isnan(crashed.gap)
 
 
+def test_version_2_is_still_read():
+    (row,) = cm.load_sweep(Path(__file__).with_name("rows-v2")).rows
+    assert (row.solver, row.every, row.status) == ("apg", 1, "iteration_limit")
+    assert [point.iteration for point in row.trace] == list(range(6))
+    assert min(point.objective for point in row.trace) == row.objective
+
+
 def test_a_sweep_of_the_first_release_opens_with_its_report(tmp_path):
     results = cm.load_sweep(Path(__file__).with_name("rows-v1"))
     assert {row.solver for row in results.rows} == {"newton", "exits"}
@@ -57,7 +64,7 @@ def test_a_row_comes_back_exactly_and_other_files_are_left(tmp_path):
         (lambda text: "", "is damaged"),
         (lambda text: "[]", "is damaged"),
         (lambda text: text.replace('"seed": 3', '"seed": 4'), "checksum does not match"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2 .* upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3 .* upgrade"),
     ],
 )
 def test_a_damaged_or_newer_row_is_named(spoil, cause, tmp_path):

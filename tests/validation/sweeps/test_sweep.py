@@ -185,6 +185,7 @@ def test_every_setting_is_part_of_the_key():
         {"max_iter": 9},
         {"max_time": 9.0},
         {"threads": 2},
+        {"every": 2},
         *(
             {"instances": {"a": item}}
             for item in (SMALL, "planted-lasso", lasso, lasso.at(1 + 1e-9))

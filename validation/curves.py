@@ -1,0 +1,155 @@
+"""Gap against time, iterations and passes over the data, for cross-checks and sweeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array, as_number
+from cvxmetric.solvers.solution import Record, TracePoint
+from cvxmetric.validation import plots
+
+LEAST_GAP, LARGEST_GAP = 1e-13, 10.0  # a logarithmic axis has no place for zero or infinity
+PANEL_INCHES, CHARACTERS_AN_INCH = 4.4, 13
+
+# Okabe and Ito's colours, which readers with any colour vision can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ("-", "--", "-.", (0, (1, 1)))
+MARKERS = "os^DvPX<>"
+RAW = {"linestyle": "-", "linewidth": 0.6, "alpha": 0.45, "marker": "", "zorder": 1.5}
+FAINT = {"alpha": 0.3, "linewidth": 1, "markersize": 3}
+
+
+def style(k: int) -> dict[str, Any]:
+    """The k-th solver's."""
+    colour, dashes, marker = (each[k % len(each)] for each in (COLOURS, DASHES, MARKERS))
+    return {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 5}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run. A second one of the same label, as for another seed, is drawn faintly."""
+
+    history: Sequence[Record]
+    trace: Sequence[TracePoint]
+    bound: float | None  # None stands for the run's own at each moment
+    gap_floor: float
+    tol: float
+    style: dict[str, Any]
+    label: str
+
+    @property
+    def counts_passes(self) -> bool:
+        return any(point.passes > 0 for point in self.trace)
+
+    def best(self) -> dict[str, Array]:
+        """The best point so far, at each judged iterate."""
+        iterations, seconds, objectives, _, gaps = np.reshape(self.history, (-1, 5)).T
+        passes: Any = np.full(len(iterations), np.nan)
+        if counted := [point for point in self.trace if point.passes >= 0]:
+            passes = np.interp(
+                iterations, [p.iteration for p in counted], [p.passes for p in counted]
+            )
+        return self._columns(
+            iterations, seconds, passes, gaps if self.bound is None else self._gaps(objectives)
+        )
+
+    def raw(self) -> dict[str, Array]:
+        """Those iterates themselves. A solver may offer an older point between two of them."""
+        points = np.reshape(self.trace, (-1, 4))
+        _, firsts = np.unique(points[:, 0], return_index=True)
+        iterations, seconds, passes, objectives = points[firsts].T
+        return self._columns(iterations, seconds, passes, self._gaps(objectives))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _gaps(self, objectives: Array) -> Array:
+        if self.bound is None or math.isinf(self.bound):
+            return np.full(len(objectives), np.nan)
+        excess = objectives - self.bound
+        return np.where(excess == 0, 0.0, excess / np.maximum(abs(objectives), self.gap_floor))
+
+    @staticmethod
+    def _columns(iterations: Array, seconds: Array, passes: Array, gaps: Array) -> dict[str, Array]:
+        return {
+            "seconds": seconds,
+            "iterations": np.maximum(iterations, 1),
+            "passes over the data": np.where(passes > 0, passes, np.nan),
+            "gap": np.clip(abs(gaps), LEAST_GAP, LARGEST_GAP),
+        }
+
+
+def _measures(curves: Sequence[Curve]) -> list[str]:
+    counted = any(curve.counts_passes for curve in curves)
+    return ["seconds", "iterations", *["passes over the data"] * counted]
+
+
+def width(curves: Sequence[Curve]) -> float:
+    """In inches, of the figure that `draw` needs."""
+    return PANEL_INCHES * len(_measures(curves))
+
+
+def as_rates(rates: Sequence[float]) -> list[float]:
+    return [as_number(rate, "a rate", positive=True) for rate in rates]
+
+
+def draw(
+    figure: Any, curves: Sequence[Curve], raw: bool = True, rates: Sequence[float] = ()
+) -> None:
+    """A panel for each measure of work, with the legend below them."""
+    measures, styles = _measures(curves), dict[str, dict[str, Any]]()
+    panels = dict(zip(measures, figure.subplots(1, len(measures), sharey=True), strict=True))
+    shows_raw = False
+    for curve in curves:
+        best, iterates, first = curve.best(), curve.raw(), curve.label not in styles
+        styles[curve.label] = curve.style
+        differs = (
+            not np.array_equal(iterates["gap"], best["gap"]) and np.isfinite(iterates["gap"]).any()
+        )
+        for measure, axes in panels.items():
+            line = curve.style | {"where": "post", "markevery": [-1]} | ({} if first else FAINT)
+            if curve.history:
+                axes.step(best[measure], best["gap"], **line)
+            if raw and first and differs:
+                shows_raw = True
+                axes.plot(iterates[measure], iterates["gap"], **curve.style | RAW)
+    for measure, axes in panels.items():
+        for tol in {curve.tol for curve in curves if curve.tol}:
+            axes.axhline(tol, color="grey", linestyle=":", linewidth=1)
+        if any(np.isfinite(best[measure] + best["gap"]).any() for best in map(Curve.best, curves)):
+            axes.set(xscale="log", yscale="log")
+        else:
+            axes.set(xticks=[], yticks=[])
+            axes.text(0.5, 0.5, "no finite bound, so no gap", ha="center", transform=axes.transAxes)
+        axes.set_xlabel(measure)
+        plots.tidy(axes)
+    for measure in measures[1:]:
+        _draw_rates(panels[measure], as_rates(rates))
+    own = any(curve.bound is None for curve in curves)
+    panels["seconds"].set_ylabel("gap to its own bound" if own else "gap to the best bound")
+    styles |= {"raw iterates": RAW | {"color": "grey"}} if shows_raw else {}
+    plots.legend_below(figure, styles, int(CHARACTERS_AN_INCH * width(curves)))
+
+
+def _draw_rates(axes: Any, rates: Sequence[float]) -> None:
+    """Each from the top left corner, since only its slope means anything."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    for rate in rates if axes.get_xscale() == "log" else ():
+        span = min(math.log(right / left), math.log(top / bottom) / rate)
+        end = left * math.exp(span), top * math.exp(-rate * span)
+        axes.plot(
+            [left, end[0]], [top, end[1]], color="grey", linewidth=0.8, scalex=False, scaley=False
+        )
+        name = {0.5: r"1/\sqrt{k}", 1: "1/k"}.get(rate, f"1/k^{{{rate:g}}}")
+        axes.annotate(
+            f"${name}$",
+            end,
+            (0, 10),
+            textcoords="offset points",
+            ha="right",
+            color="grey",
+            annotation_clip=False,
+        )
