@@ -28,13 +28,28 @@ def simplex_projection(values: Array) -> Array:
 
 
 class EMGMMLProblem(ScatterProblem):
-    """min sum_k w_k h_k(M_k) + gamma |w|^2, with w on the simplex and h_k view k's GMML loss.
+    """GMML on each view, with learned view weights (our reading of Liang et al., 2018).
 
-    The weighting is our reading of the paper. By default gamma is the sum of the least h_k.
+        min sum_k w_k h_k(M_k) + gamma |w|^2
+
+    h_k is the objective of `GMMLProblem` on view k, and w is on the simplex.
     A point is the list of M_k, scored at its best w; the learned metrics are w_k M_k. In those
     and w the problem is jointly convex, which is how it is declared.
 
     The value rises with each h_k, so GMML's bounds on the views give a bound on the whole.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    ridge : float, default=1e-6
+        That of `GMMLProblem`, on each view.
+    gamma : float, optional
+        A larger one makes the weights more even. By default the sum of the least h_k.
     """
 
     per_view = True

@@ -120,9 +120,24 @@ class ScatterProblem(LabelledPairs):
 
 
 class GMMLProblem(ScatterProblem):
-    """min tr(S M) + tr(D M^-1) + ridge (tr M + tr M^-1 - 2n) over positive definite M.
+    """Geometric mean metric learning (Zadeh, Hosseini and Sra, ICML 2016).
 
-    The last term is the symmetrised LogDet divergence from I. The dual is an orthogonal matrix.
+        min tr(S M) + tr(D M^-1) + ridge (tr M + tr M^-1 - 2n)
+
+    A point is a positive definite M. S and D sum z z' over the differences z of similar and of
+    dissimilar pairs, and the last term is the symmetrised LogDet divergence from I. The dual is an
+    orthogonal matrix.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view. They are put side by side.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    ridge : float, default=1e-6
+        The weight of the divergence from I; positive.
     """
 
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:

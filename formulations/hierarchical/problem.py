@@ -30,14 +30,34 @@ NEGLIGIBLE = 1e-12  # share of W's largest singular value
 
 
 class HierarchicalMetric(VerifiedProblem):
-    """A shared PSD matrix M and one projection P_k a view; view k has the metric P_k' M P_k.
+    """All of HM3L (Zhang, Patel and Chellappa, CVPR 2017): view k has the metric P_k' M P_k.
 
         dist_p = (1/K) sum_k u_pk' P_k' M P_k u_pk                                   (eq. 1, 2)
         min tr M + gamma sum_k |P_k|_F^2 + sum_p c_p [y_p (dist_p - b_p)]+           (eq. 5)
 
-    u, y, b and c are as in `MetricStep`, but the views are raw and may differ in width. A point is
-    (M, [P_1, ..., P_K]), where M is `n_components` square. The problem is not convex, not even in
-    the P_k alone. `bound_effort` scales the work spent on the global lower bound.
+    u_pk is pair p's difference in view k, whose features are raw. A point is (M, [P_1, ..., P_K]),
+    with M PSD, and there is no dual. The problem is not convex, not even in the P_k alone.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    n_components : int, default=20
+        d: the side of M, and the rows of each P_k.
+    gamma : float, default=1.0
+        The weight of the projections' size; positive.
+    mu, beta : float, default=0.5 and 1.5
+        b: similar pairs should lie within `mu`, and dissimilar ones beyond `beta`.
+    C : float, default=1.0
+        The weight of the hinges.
+    alpha : float, default=0.5
+        c is alpha C for a similar pair, and (1 - alpha) C for a dissimilar one.
+    bound_effort : float, default=1.0
+        Scales the work spent on the global lower bound, from 0 to 25.
     """
 
     convex = False

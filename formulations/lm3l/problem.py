@@ -25,10 +25,34 @@ class LM3LPoint(NamedTuple):
 
 
 class LM3LProblem(VerifiedProblem):
-    """`LM3LStep` with the prices a_k = (K w_k)^q / K, over Q and over w on the simplex.
+    """Large margin multi-metric learning (our reading of Hu, Lu, Yuan and Tan, ACCV 2014).
+
+        min (1/K) sum_k (K w_k)^q I_k + (ridge / K) tr Q
+            + eta mean_{i, k<l} |W_k' x_ik - W_l' x_il|^2
+        I_k = mean_p [tau + y_p (d_pk - mu)]+
+
+    W_k maps the centred view k, d_pk is pair p's squared distance there, Q = W W' for the stacked
+    maps, and w is on the simplex. A point is (Q, w, the multipliers of the step in Q).
 
     That is convex in Q and in w, but not in both. A point is stationary when neither alone can
     lower the objective, and `gaps` proves how far each could. The only global bound is zero.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    q : float, default=8.0
+        A larger one keeps the weights more even. Above 1, and at most 50.
+    mu, tau : float, default=1.0 and 0.5
+        Similar pairs should lie within mu - tau, and dissimilar ones beyond mu + tau.
+    eta : float, default=0.1
+        The price of disagreement between a sample's views.
+    ridge : float, default=0.001
+        The price of the maps' size, which is our addition.
     """
 
     convex = False

@@ -33,16 +33,27 @@ LEAST_RIDGE = 1e-6  # of a singular S, which would leave the problem unbounded
 
 
 class MMCProblem(LabelledPairs):
-    """The paper's maximisation, negated:
+    """Metric learning for clustering (Xing, Ng, Jordan and Russell, NIPS 2002), negated.
 
         min -g(M),  g = sum over dissimilar p of sqrt(z_p' M z_p),  s.t.  <S, M> <= 1, M PSD
 
-    S is the sum of z_p z_p' over similar pairs plus, as our addition, `ridge` times its mean
-    eigenvalue times I. The form "min <S, M> s.t. g >= 1" is solved by M / g^2. Pairs of equal
-    samples are dropped.
+    A point is M, and z_p is pair p's difference. S is the sum of z_p z_p' over similar pairs plus,
+    as our addition, `ridge` times its mean eigenvalue times I. The form "min <S, M> s.t. g >= 1"
+    is solved by M / g^2. Pairs of equal samples are dropped.
 
     The dual has a weight w_p > 0 for each dissimilar pair. By Cauchy-Schwarz,
     g^2 <= sum(1 / w) times the largest eigenvalue of sum_p w_p z_p z_p' relative to S.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view. They are put side by side.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    ridge : float, default=0.0
+        Zero is the paper's problem. It is raised to 1e-6 if S is singular.
     """
 
     ridge: float

@@ -30,7 +30,9 @@ LARGEST_GAIN = 1 - 1e-14  # singular value of W
 
 
 class MWHProblem(LabelledPairs):
-    """The negative log-likelihood of the harmonium, plus a loss on its hidden units' means W'x:
+    """A multi-wing harmonium's metric (our reading of Xie and Xing, IJCAI 2013).
+
+    A point is W. It pays the negative log-likelihood, and a loss on the hidden units' means W'x:
 
         min -tr(W'VW)/2 - logdet(I - W'W)/2 + pull mean_similar d_p + push mean_dissimilar h(d_p)
 
@@ -40,6 +42,21 @@ class MWHProblem(LabelledPairs):
 
     The problem is not convex in W. Replacing h by tangents with slopes -a_p in [-1, 0] leaves an
     eigenvalue problem, whose value bounds the global optimum from below; a is the dual.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view. They are put side by side.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    n_components : int, default=50
+        The hidden units, which are the columns of W; no more than the features are used.
+    pull, push : float, default=1.0
+        The weights of the similar and of the dissimilar pairs' loss.
+    margin : float, default=1.0
+        The squared distance that dissimilar pairs should reach.
     """
 
     convex = False

@@ -25,8 +25,23 @@ class HMMLProblem(TripletProblem):
 
         min (1 - mu) sum d(i, j) + mu sum [1 + d(i, j) - d(i, l)]+ + ridge s sum_k tr M_k
 
-    The last term is ours. s sums the neighbour pairs' squared Euclidean distances (1 if that is
-    zero), so `ridge` has no unit. It may be zero only if their differences span every view.
+    d sums the views' squared distances. The last term is ours: s sums the neighbour pairs' squared
+    Euclidean distances (1 if that is zero). A point lists the PSD M_k, or is M if there is one
+    view. The dual has one multiplier a triplet; `triplets` says which.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view.
+    neighbours : array of shape (m, 2)
+        Rows (i, j): sample j should stay near sample i.
+    impostors : array of shape (samples,) or (q, 2)
+        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
+        rows (i, l).
+    mu : float, default=0.5
+        The share of the hinges against the neighbours' distances, from 0 to 1.
+    ridge : float, default=0.0
+        It has no unit, and may be zero only if the neighbours' differences span every view.
     """
 
     mu: float
@@ -75,7 +90,26 @@ class HMMLProblem(TripletProblem):
 
 
 class LMNNProblem(HMMLProblem):
-    """Large margin nearest neighbours (Weinberger and Saul, 2009): `HMMLProblem` on one view."""
+    """Large margin nearest neighbours (Weinberger and Saul, JMLR 2009).
+
+        min (1 - mu) sum d(i, j) + mu sum [1 + d(i, j) - d(i, l)]+ + ridge s tr M
+
+    This is `HMMLProblem` on one view, and a point is M. The last term is ours.
+
+    Parameters
+    ----------
+    X : array of shape (samples, features)
+        The samples.
+    neighbours : array of shape (m, 2)
+        Rows (i, j): sample j should stay near sample i.
+    impostors : array of shape (samples,) or (q, 2)
+        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
+        rows (i, l).
+    mu : float, default=0.5
+        The share of the hinges against the neighbours' distances, from 0 to 1.
+    ridge : float, default=0.0
+        Zero is the paper's problem, and needs the neighbours' differences to span the features.
+    """
 
     def __init__(
         self,
@@ -105,6 +139,19 @@ class MKEProblem(TripletProblem):
 
     View k holds features F_k of the kernel matrix K_k = F_k F_k'. The paper's variable W_k, with
     the cost tr(W_k K_k) and distances between kernel columns, gives M_k = F_k' W_k F_k.
+    Points and duals are as in `HMMLProblem`.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        The features F_k of each kernel, one sample a row.
+    neighbours : array of shape (m, 2)
+        Rows (i, j): sample j should stay near sample i.
+    impostors : array of shape (samples,) or (q, 2)
+        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
+        rows (i, l).
+    beta : float, default=1e5
+        The price of the mean hinge.
     """
 
     beta: float

@@ -22,14 +22,18 @@ PATIENCE = 50  # iterations without a better objective before the steps shrink
 
 @dataclass(frozen=True)
 class Algorithm1(Solver):
-    """The paper's method (eq. 6 to 10), with one step size eta for M and the P_k.
+    """HM3L's Algorithm 1 (eq. 6 to 10), with one step size eta for M and the P_k.
 
         M   <- project(M - eta (I + sum_k P_k G_k P_k'))
         P_k <- P_k - eta (2 gamma P_k + 2 M P_k G_k)
 
     G_k = (1/K) sum c_p y_p u_pk u_pk' over the active pairs, which are found anew for each line.
-    A number for `step` is the paper's fixed eta. By default each eta moves the point by a share of
-    its length, and the share shrinks whenever the objective stops falling.
+
+    Parameters
+    ----------
+    step : float, optional
+        The paper's fixed eta. By default each eta moves the point by a share of its length, and the
+        share shrinks whenever the objective stops falling.
     """
 
     step: float | None = None

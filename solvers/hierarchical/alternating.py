@@ -24,9 +24,17 @@ FAINT = 1e-7  # share of W's largest singular value that an exact M-step cannot 
 class Alternating(Solver):
     """Solve the M-step, then a convex upper model of the P-step (Yuille and Rangarajan, 2003).
 
-    `m_solver` is any solver of a `MetricStep`, and `p_solver` a conic solver's name. A step is kept
-    only if the recomputed objective does not rise. `rebalance` moves scale between M and the P_k
-    after each step, which changes no distance and which neither step can do alone.
+    It solves a `HierarchicalMetric`. A step is kept only if the recomputed objective does not rise.
+
+    Parameters
+    ----------
+    m_solver : str, Solver or callable, default="auto"
+        Any solver of a `MetricStep`.
+    p_solver : str, default="clarabel"
+        The name of a conic solver.
+    rebalance : bool, default=True
+        Move scale between M and the P_k after each step, which changes no distance and which
+        neither step can do alone.
     """
 
     m_solver: SolverLike = "auto"

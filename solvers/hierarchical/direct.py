@@ -26,8 +26,13 @@ class Direct(Solver):
     """L-BFGS on W = L P, where M = L'L, with the kinks rounded by the method of multipliers.
 
     The least of |L|_F^2 + gamma |P|_F^2 over the factors of W is 2 sqrt(gamma) |W|_*, so this
-    minimises the hinges plus a nuclear norm. Each kink is first rounded over `smoothing` times the
-    larger threshold. Updating the multipliers between rounds removes the bias of that rounding.
+    solves a `HierarchicalMetric` as the hinges plus a nuclear norm. Updating the multipliers
+    between rounds removes the bias of rounding the kinks.
+
+    Parameters
+    ----------
+    smoothing : float, default=0.25
+        Each kink is first rounded over this times the larger threshold.
     """
 
     smoothing: float = 0.25

@@ -18,6 +18,20 @@ def training_run(
 
     Take as many as you need, with `itertools.islice`. `problem.metric_step(x)` is the convex
     problem that each one poses.
+
+    Parameters
+    ----------
+    problem : HierarchicalMetric
+        The problem to train on.
+    solver : str, Solver or callable, default="subgradient"
+        As in `solve`. The default is the paper's Algorithm 1.
+    start : Solution or (M, Ps), optional
+        By default M = I and each view's principal axes.
+
+    Yields
+    ------
+    M, Ps : array and list of arrays
+        The iterate itself, not the best one so far.
     """
     if not isinstance(problem, HierarchicalMetric):
         raise ValueError(f"expected a HierarchicalMetric, not {type(problem).__name__}")
