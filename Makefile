@@ -3,10 +3,10 @@ BIN := .venv/bin
 FOLDERS := api datasets estimators formulations solvers validation
 # A strict editable install links file by file, so it is redone when the list of files changes.
 FILES := $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
-BENCHMARKS := step_speed lasso_speed step_scale lasso_scale robustness estimator_sizes \
-	versus_metric_learn
+# A benchmark is a script that runs by itself; the others there are imported or have their own rule.
+BENCHMARKS := $(filter-out %/accuracy.py %_peer.py,$(shell grep -l __main__ benchmarks/*.py))
 
-.PHONY: demo test test-slow test-all lint bench accuracy
+.PHONY: demo test test-slow test-all lint docs pictures bench accuracy
 
 demo: .venv/linked-$(FILES)
 	@$(BIN)/cvxmetric check
@@ -26,9 +26,16 @@ lint: .venv/extra-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p cvxmetric
 
+docs: .venv/extra-docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build -q --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html"
+
+pictures: .venv/linked-$(FILES)
+	$(BIN)/python docs/_site/pictures.py
+
 bench: .venv/extra-bench
-	@failed=0; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || failed=1; done; \
-	exit $$failed
+	@failed=0; for script in $(BENCHMARKS); do $(BIN)/python $$script || failed=1; done; exit $$failed
 
 # DATA is a folder of .npz data sets. Without it only the handwritten digits are used.
 accuracy: .venv/linked-$(FILES)

@@ -6,16 +6,23 @@ from pathlib import Path
 
 import pytest
 
+from cvxmetric.estimators.methods import METHODS
+
 ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", *sorted([*DOCS.glob("*.md"), *DOCS.glob("methods/*.md")])]
 }
 PROGRAMS = {
-    path.name: "\n".join(blocks)
+    path.relative_to(ROOT).as_posix().removeprefix("docs/"): "\n".join(blocks)
     for path, text in PAGES.items()
     if (blocks := re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 }
+
+
+def links(page):
+    return {(page.parent / to).resolve() for to in re.findall(r"\]\(([\w./-]+)[#)]", PAGES[page])}
 
 
 @pytest.mark.parametrize("page", PROGRAMS)
@@ -26,8 +33,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    links = {
-        path: {(path.parent / to).resolve() for to in re.findall(r"\]\(([\w./-]+)[#)]", text)}
-        for path, text in PAGES.items()
-    }
-    assert not [link for found in links.values() for link in found if not link.exists()]
+    assert not [(page.name, to.name) for page in PAGES for to in links(page) if not to.exists()]
+
+
+def test_each_method_has_a_page_with_its_formula_and_its_declaration():
+    pages = [DOCS / "methods" / f"{name.lower()}.md" for name in METHODS]
+    assert set(pages) <= links(DOCS / "methods.md")
+    assert all("```math" in PAGES[page] for page in pages)
+    shown = [{to for to in links(page) if to.suffix == ".py"} for page in pages]
+    assert all(shown)
+    declarations = set(ROOT.glob("formulations/*/*declaration.py"))
+    assert set().union(*shown) == {path for path in declarations if path.parent.name != "variants"}
