@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, TooLargeError, as_floats
 
@@ -55,30 +56,61 @@ class Rescaled:
 class Problem(ABC):
     """A minimisation problem whose answers can be checked from its data alone.
 
-    A subclass gives `objective`, `dual_bound` and `initial_point`. With `to_cvxpy` it can be
-    solved by the conic references too. Everything else has a default.
+    A subclass gives `objective`, `initial_point`, and `to_cvxpy` or `dual_bound` or both. Without
+    `dual_bound`, the bound is derived from the declaration. Everything else has a default.
+
+    Attributes
+    ----------
+    convex : bool
+        If not, a run can end `stationary`, and no conic reference is offered.
+    path_parameter : str or None
+        The attribute that `solve_path` varies.
+    maximised : bool
+        Whether `objective` is minus what the user maximises. Results then show both signs.
+    gap_floor, point_floor, violation_unit : float
+        The units of a gap, a repair and a violation, where the figure itself gives none.
+
+    See Also
+    --------
+    from_cvxpy : a CVXPY problem, with no class to write.
     """
 
     convex: ClassVar[bool] = True
-    path_parameter: ClassVar[str | None] = None  # the attribute that a path varies
+    path_parameter: ClassVar[str | None] = None
     refusal: ClassVar[str] = ""  # why no verdict can be given on problems of this class
+    maximised: bool = False
+    _conic: Any = None  # the compiled declaration, where the bounds come from that
+    _has_declared_x = False  # then x is its variables, and it checks what is said of each point
 
     @abstractmethod
     def objective(self, x: Point) -> float:
         """The objective at x, unscaled."""
 
     @abstractmethod
-    def dual_bound(self, dual: Dual) -> tuple[Dual, float]:
-        """Repair any dual guess to a feasible one; return it and the lower bound it proves."""
-
-    @abstractmethod
     def initial_point(self) -> Point:
         """A point of the domain, from which solvers may start."""
+
+    def dual_bound(self, dual: Dual) -> tuple[Dual, float]:
+        """Repair any dual guess to a feasible one; return it and the lower bound it proves.
+
+        By default a dual has the multipliers of the conic form of `to_cvxpy`, and the driver
+        supplies that form. Any other guess proves nothing.
+        """
+        return self._conic.dual_bound(dual) if self._is_conic(dual) else (None, -math.inf)
+
+    def _is_conic(self, dual: Dual) -> bool:
+        return self._conic is not None and getattr(dual, "shape", 0) == self._conic.form.b.shape
 
     @property
     def gap_floor(self) -> float:
         """The unit for an optimum of zero: gap = (objective - bound) / max(|objective|, this)."""
         return 0.0
+
+    def gap_unit(self, objective: float, bound: float) -> float:
+        """What the gap between these two is relative to."""
+        if self._conic and not self.gap_floor:
+            return self._conic.gap_unit(objective, bound)
+        return max(abs(objective), self.gap_floor)
 
     @property
     def point_floor(self) -> float:
@@ -87,14 +119,15 @@ class Problem(ABC):
 
     def prior_bound(self) -> float:
         """A lower bound that holds without any dual point."""
-        return -math.inf
+        return self._conic.prior_bound() if self._conic else -math.inf
 
     def evaluate(self, x: Point, accuracy: float = ACCURACY) -> Evaluation:
         """The objective and the violation, as the driver asks for them.
 
         Override it to state their rounding, which should be at most `accuracy`, relatively.
         """
-        return Evaluation(float(self.objective(x)), float(self.violation(x)))
+        own = Evaluation(float(self.objective(x)), float(self.violation(x)))
+        return self._conic.confirmed(x, own, type(self).__name__) if self._has_declared_x else own
 
     def proved_bound(self, dual: Dual, accuracy: float = ACCURACY) -> tuple[Dual, float]:
         """`dual_bound`, for which it is enough to lose at most `accuracy` of it to rounding."""
@@ -110,6 +143,8 @@ class Problem(ABC):
 
     def project(self, x: Point) -> Point:
         """Check x and return the nearest point of the domain (the PSD cone, say)."""
+        if self._has_declared_x:
+            return self._conic.project(x)
         return as_floats(x, "x", shape=np.shape(self.initial_point()))
 
     def violation(self, x: Point) -> float:
@@ -121,9 +156,22 @@ class Problem(ABC):
         """A point counts as feasible when its violation is within tol times this."""
         return 1.0
 
+    def relative_violation(self, x: Point, violation: float) -> float:
+        """The violation of x as it is held against tol."""
+        return violation / self.violation_unit
+
     def infeasibility_proof(self, dual: Dual) -> Dual | None:
         """A verified proof that no point is feasible, if one can be made from this guess."""
-        return None
+        return self._conic.infeasibility_proof(dual) if self._is_conic(dual) else None
+
+    def explain_conflict(self, proof: Dual) -> Finding:
+        """The constraints that an `infeasibility_proof` shows to conflict."""
+        if self._is_conic(proof):
+            return self._conic.explain_conflict(proof)
+        weights = flatten(proof)
+        support = np.argsort(-weights)[: np.count_nonzero(weights)]
+        detail = f"no point is feasible: {len(support)} of the constraints conflict"
+        return Finding("feasibility", math.inf, detail, tuple(support[:10].tolist()))
 
     def stationarity(self, x: Point) -> float:
         """For a non-convex problem, a relative residual that vanishes at stationary points."""
@@ -131,7 +179,7 @@ class Problem(ABC):
 
     def explain(self, x: Point, dual: Dual) -> list[Finding]:
         """The optimality conditions that x breaks, against a feasible dual."""
-        return []
+        return self._conic.explain(x, dual) if self._has_declared_x else []
 
     def split_answer(self, answer: Any) -> tuple[Point, Dual | None]:
         """Read what a user's solver gave: x, or the tuple (x, dual)."""
@@ -144,9 +192,14 @@ class Problem(ABC):
         raise ValueError(f"{type(self).__name__} has no CVXPY declaration")
 
     def from_cvxpy(self, solved: cp.Problem) -> tuple[Point | None, Dual | None]:
-        """Read (x, dual) from the solved declaration; by default its only variable."""
-        (variable,) = solved.variables()
-        return variable.value, None
+        """Read (x, dual) from the solved declaration: by default its variables, and no dual.
+
+        Several variables make a dict by name.
+        """
+        values = {variable.name(): variable.value for variable in solved.variables()}
+        if len(values) == 1:
+            return values.popitem()[1], None
+        return None if any(value is None for value in values.values()) else values, None
 
     def rescaled(self) -> Rescaled:
         """The problem that conic references are given. The units ignore `path_parameter`."""
@@ -186,10 +239,10 @@ class Problem(ABC):
 def flatten(x: Point) -> Array:
     """All numbers of a point, however it is nested, as one vector."""
     if isinstance(x, dict):
-        x = [x[name] for name in sorted(x)]
+        x = [x[name] for name in sorted(x, key=str)]
     if isinstance(x, list | tuple):
         return np.concatenate([np.empty(0), *(flatten(part) for part in x)])
-    return np.asarray(x, dtype=np.float64).ravel()
+    return np.asarray(x.toarray() if sparse.issparse(x) else x, dtype=np.float64).ravel()
 
 
 def refuse_large_reference(problem: Problem, remedy: str = "use one of our own solvers") -> None:

@@ -1,0 +1,1 @@
+"""Each kind of cone with its barrier. Nothing here is verified: `membership.py` has the proofs."""

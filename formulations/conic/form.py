@@ -1,0 +1,170 @@
+"""A conic program: min c'x + offset such that A x + b lies in a product of cones.
+
+Any y in the dual cone with A'y = c proves the bound offset - b'y.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cvxmetric.formulations.checks import Array, Indices, as_floats
+from cvxmetric.formulations.conic.cones.cone import Cone, Nonnegative, Scaling, Zero
+from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
+from cvxmetric.formulations.conic.cones.second_order import Rotated, SecondOrder
+from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
+
+BALANCING_ROUNDS = 10  # each halves the exponents' spread
+
+
+class Kind(IntEnum):
+    """Saved problems hold these numbers."""
+
+    ZERO = 0
+    NONNEGATIVE = 1
+    SECOND_ORDER = 2
+    ROTATED = 3
+    SEMIDEFINITE = 4
+    EXPONENTIAL = 5
+    POWER = 6
+
+
+CLASSES = Zero, Nonnegative, SecondOrder, Rotated, Semidefinite, Exponential, Power
+SIZES: tuple[Callable[[int], bool], ...] = (
+    *[lambda size: size == 1] * 2,
+    *[lambda size: size >= 2] * 2,
+    lambda size: size > 0 and math.isqrt(8 * size + 1) ** 2 == 8 * size + 1,
+    *[lambda size: size == 3] * 2,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ConicForm:
+    """The cones take the rows in order. Each linear row is a cone of its own."""
+
+    c: Array
+    offset: float
+    A: sparse.csr_array
+    b: Array
+    kinds: Indices  # one a cone, like the next two
+    sizes: Indices
+    alphas: Array  # zero but for power cones
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Each cone's first row."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def cones(self) -> list[Cone]:
+        """Those of one kind and size together."""
+        groups: list[Cone] = []
+        for kind, size in np.unique([self.kinds, self.sizes], axis=1).T:
+            chosen = (self.kinds == kind) & (self.sizes == size)
+            rows = self.starts[chosen, None] + np.arange(size)
+            groups.append(CLASSES[kind](rows, self.alphas[chosen]))
+        return groups
+
+    @cached_property
+    def transposed(self) -> sparse.csr_array:
+        return self.A.T.tocsr()
+
+    @cached_property
+    def equalities(self) -> Array:
+        """Which rows are."""
+        return np.repeat(self.kinds == Kind.ZERO, self.sizes)
+
+    @cached_property
+    def units(self) -> tuple[Array, Array]:
+        """Powers of two for the rows, one a cone, and the columns, that bring A's peaks near 1."""
+        rows, columns, A = np.ones(len(self.b)), np.ones(len(self.c)), abs(self.A).tocoo()
+        for _ in range(BALANCING_ROUNDS):
+            peaks, tops = np.zeros(len(rows)), np.zeros(len(columns))
+            np.maximum.at(peaks, A.row, scaled := A.data * rows[A.row] * columns[A.col])
+            np.maximum.at(tops, A.col, scaled)
+            rows *= inverse_power_of_two(np.sqrt(self.largest_in_cone(peaks)))
+            columns *= inverse_power_of_two(np.sqrt(tops))
+        return rows, columns
+
+    def largest_in_cone(self, values: Array) -> Array:
+        """For each row, the largest value in its cone."""
+        return np.repeat(np.maximum.reduceat(values, self.starts), self.sizes)
+
+    def joined(self, parts: Iterable[Array]) -> Array:
+        """One vector from an array for each of `cones`."""
+        result = np.empty(len(self.b))
+        for cone, part in zip(self.cones, parts, strict=True):
+            result[cone.rows] = part
+        return result
+
+    def centre(self) -> Array:
+        """A y deep inside the dual cone, in the rows' units."""
+        return self.joined(cone.centre() for cone in self.cones) * self.units[0]
+
+    def gradient(self, y: Array) -> Array:
+        return self.joined(cone.gradient(y[cone.rows]) for cone in self.cones)
+
+    def reach(self, v: Array, change: Array, dual: bool) -> float:
+        steps = (cone.reach(v[cone.rows], change[cone.rows], dual) for cone in self.cones)
+        return min(steps, default=math.inf)
+
+    def scalings(self, s: Array, y: Array) -> list[Scaling]:
+        """Raises LinAlgError unless both are strictly inside."""
+        scalings = [cone.scaling(s[cone.rows], y[cone.rows]) for cone in self.cones]
+        if not all(np.isfinite(scaling.point).all() for scaling in scalings):
+            raise np.linalg.LinAlgError("outside the cone")
+        return scalings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def arguments(self) -> dict[str, Any]:
+        return self.__getstate__() | {"A": stored_matrix(self.A)}
+
+    @classmethod
+    def from_arguments(cls, **given: Any) -> ConicForm:
+        """Checked, as they may come from a file."""
+        c, b = as_floats(given["c"], "c").ravel(), as_floats(given["b"], "b").ravel()
+        kinds = as_indices(given["kinds"], "kinds", len(Kind))
+        sizes = as_indices(given["sizes"], "sizes", len(b) + 1)
+        alphas = as_floats(given["alphas"], "alphas", kinds.shape)
+        if sizes.shape != kinds.shape or sizes.sum() != len(b):
+            raise ValueError("the cones do not cover the rows")
+        if not all(SIZES[kind](size) for kind, size in np.unique([kinds, sizes], axis=1).T):
+            raise ValueError("a cone has a size that its kind cannot have")
+        if (np.abs(alphas[kinds == Kind.POWER] - 0.5) >= 0.5).any():
+            raise ValueError("a power cone's exponent must lie strictly between 0 and 1")
+        offset = float(as_floats(given["offset"], "offset", ()))
+        return cls(c, offset, loaded_matrix(given["A"], (len(b), len(c))), b, kinds, sizes, alphas)
+
+
+def inverse_power_of_two(sizes: Array) -> Array:
+    """The power of two that brings each size into [1/2, 1), or 1 for a zero."""
+    return np.ldexp(1.0, -np.clip(np.frexp(sizes)[1], -500, 500))
+
+
+def as_indices(values: Any, name: str, limit: int, least: int = 0) -> Indices:
+    numbers = as_floats(values, name).ravel()
+    if ((numbers < least) | (numbers >= limit) | (numbers != np.rint(numbers))).any():
+        raise ValueError(f"{name} must hold whole numbers from {least} to {limit - 1}")
+    return numbers.astype(np.intp)
+
+
+def stored_matrix(matrix: sparse.csr_array) -> dict[str, Array]:
+    entries = matrix.tocoo()
+    return {"rows": entries.row, "columns": entries.col, "values": entries.data}
+
+
+def loaded_matrix(stored: dict[str, Any], shape: tuple[int, int]) -> sparse.csr_array:
+    rows = as_indices(stored["rows"], "rows", shape[0])
+    columns = as_indices(stored["columns"], "columns", shape[1])
+    matrix = sparse.csr_array((as_floats(stored["values"], "values"), (rows, columns)), shape)
+    matrix.eliminate_zeros()
+    return matrix

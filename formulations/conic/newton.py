@@ -1,0 +1,175 @@
+"""The equations of a Newton step in a conic program.
+
+With R the cones' scaling and dy = R'w, they are A'R'w = p and R A dx + w = q. An equality's row
+has R = 1 and no term in w.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.conic.cones.cone import Scaling
+from cvxmetric.formulations.conic.cones.semidefinite import Congruence
+from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
+from cvxmetric.formulations.conic.form import ConicForm
+
+WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
+# The identity block is scaled to this, so that pivoting does not form the normal equations and
+# square the condition number (Bjorck, 1967).
+IDENTITY = 1e-4
+COLUMN_SHIFT, EQUALITY_SHIFT, SCHUR_SHIFT = 1e-16, 1e-18, 1e-15  # for dependent columns and rows
+MOST_REFINEMENTS = 8
+
+
+class _Wide(NamedTuple):
+    """One wide PSD cone."""
+
+    scaling: Congruence
+    k: int
+    columns: Indices  # that its rows touch
+    part: sparse.csr_array  # those rows and columns of A
+
+
+class NewtonSystem:
+    """Raises LinAlgError unless s and y are strictly inside their cones."""
+
+    def __init__(self, form: ConicForm, s: Array, y: Array) -> None:
+        self.form, self.scalings = form, form.scalings(s, y)
+        factors, signs, wide = [sparse.csr_array((0, len(form.c)))], [np.empty(0)], []
+        for cone, scaling in zip(form.cones, self.scalings, strict=True):
+            if isinstance(scaling, Congruence) and scaling.cone.side >= WIDE_SIDE:
+                for k, part in enumerate(form.A[rows] for rows in cone.rows):
+                    columns = np.unique(part.indices)
+                    wide.append(_Wide(scaling, k, columns, part[:, columns]))
+            else:
+                factor, sign = scaling.factor()
+                factors.append(factor @ form.A[cone.rows.ravel()])
+                signs.append(sign)
+        self.rows, self.signs = sparse.vstack(factors, format="csr"), np.concatenate(signs)
+        self._factor(wide)
+
+    def _factor(self, wide: list[_Wide]) -> None:
+        """A PSD cone whose entries are variables is eliminated with them, if that leaves less."""
+        count = len(self.form.c)
+        shared = np.bincount(np.concatenate([[], *(w.columns for w in wide)]).astype(int)) > 1
+        blocks: list[Block] = []
+        self.variables: list[_Wide] = []
+        is_kept = np.ones(count + len(self.signs), dtype=bool)
+        for cone in wide:
+            scaling, k, columns, part = cone
+            border = self.rows[:, columns]
+            touched = np.flatnonzero(np.diff(border.indptr))
+            refuse_dense(min(len(touched), len(columns)))
+            is_square = part.shape == (part.nnz, part.nnz) and np.diff(part.indptr).all()
+            if is_square and len(touched) < len(columns) and not shared[columns].any():
+                part.data = 1 / part.data  # now it is the inverse's transpose
+                gram = scaling.cone.gram(scaling.inverse[k].T, (part @ border[touched].T).tocsr())
+                blocks.append((count + touched, -gram))
+                self.variables.append(cone)
+                is_kept[columns] = False
+            else:
+                refuse_dense(len(columns))
+                doubled = sparse.diags_array(scaling.cone.weights(2.0)) @ part
+                blocks.append((columns, scaling.cone.gram(scaling.G[k], doubled.tocsr())))
+        self.kept = np.flatnonzero(is_kept)
+        self.unit = self._units(blocks, is_kept[:count])
+        scaled = self.rows.multiply(self.unit[:count]).multiply(self.unit[count:, None])
+        shifts = np.where(self.signs, self.signs * self.unit[count:] ** 2, EQUALITY_SHIFT)
+        matrix = sparse.block_array([[None, scaled.T], [scaled, None]], format="csr")
+        matrix += sparse.diags_array(np.concatenate([np.full(count, COLUMN_SHIFT), -shifts]))
+        for where, block in blocks:
+            block *= self.unit[where]
+            block *= self.unit[where, None]
+        self.factorisation = Factorisation(
+            matrix[self.kept][:, self.kept],
+            [(np.searchsorted(self.kept, where), block) for where, block in blocks],
+            np.concatenate([np.ones(count, dtype=bool), self.signs == 0])[self.kept],
+            SCHUR_SHIFT,
+        )
+
+    def _units(self, blocks: list[Block], is_kept: Array) -> Array:
+        """Scales that give the columns, and then the equalities, a length of 1."""
+        count, squares, is_cone = len(is_kept), self.rows.power(2), self.signs != 0
+        diagonal = np.concatenate([squares.T @ is_cone, np.zeros(len(is_cone))])
+        for where, block in blocks:
+            diagonal[where] += np.abs(np.diagonal(block))
+        columns = _reciprocal(diagonal[:count]) * is_kept
+        rows = _reciprocal(squares @ columns + diagonal[count:])
+        # A column that only equalities hold takes its scale from them.
+        lone = _reciprocal(squares.T @ rows)
+        columns = np.where(columns > 0, columns, np.where(lone > 0, lone, self.form.units[1] ** 2))
+        rows = _reciprocal(squares @ (columns * is_kept) + diagonal[count:])
+        rows = np.where(is_cone, 1 / (1 + diagonal[count:] * IDENTITY), rows + (rows == 0))
+        return np.sqrt(np.concatenate([columns / IDENTITY, rows * IDENTITY]))
+
+    def _each(self, method: str, v: Array) -> Array:
+        pairs = zip(self.form.cones, self.scalings, strict=True)
+        return self.form.joined(getattr(scaling, method)(v[cone.rows]) for cone, scaling in pairs)
+
+    def scaled(self, v: Array) -> Array:
+        """R v."""
+        return self._each("apply", v)
+
+    def multipliers(self, w: Array) -> Array:
+        """R'w."""
+        return self._each("adjoint", w)
+
+    def point(self) -> Array:
+        """R s."""
+        return self.form.joined(scaling.point for scaling in self.scalings)
+
+    def target(self, mu: float, ds: Array, w: Array) -> Array:
+        """The q of a step to the central path at mu, given a predictor step."""
+        pairs: list[tuple[Indices, Scaling]] = [
+            (cone.rows, scaling)
+            for cone, scaling in zip(self.form.cones, self.scalings, strict=True)
+        ]
+        return self.form.joined(scaling.target(mu, ds[rows], w[rows]) for rows, scaling in pairs)
+
+    def solve(self, p: Array, q: Array) -> tuple[Array, Array]:
+        """(dx, w), refined for as long as that helps."""
+        form, exact, count = self.form, self.form.equalities, len(p)
+        units = np.concatenate([self.unit[:count], self.unit[count:][self.signs == 0]])
+        dx, w, best = np.zeros(count), np.where(exact, 0.0, q), np.inf
+        residual = np.concatenate([form.transposed @ self.multipliers(w) - p, q[exact]])
+        for refinement in range(MOST_REFINEMENTS):
+            change, free = self._solve_reduced(residual[:count], residual[count:])
+            new_dx, new_w = dx + change, w - np.where(exact, 0.0, self.scaled(form.A @ change))
+            new_w[exact] -= free
+            missing = q[exact] - (form.A @ new_dx)[exact]
+            residual = np.concatenate([form.transposed @ self.multipliers(new_w) - p, missing])
+            size = float(np.linalg.norm(units * residual))
+            if size < best or not refinement:
+                dx, w = new_dx, new_w
+            if not size < best / 2:
+                break
+            best = size
+        if not np.isfinite(size if best == np.inf else best):
+            raise np.linalg.LinAlgError("the Newton equations are singular")
+        return dx, w
+
+    def _solve_reduced(self, first: Array, second: Array) -> tuple[Array, Array]:
+        """(dx, v) with A'R'R A dx + E'v = first over the cones' rows, and E dx = second."""
+        count, is_exact = len(first), self.signs == 0
+        right = np.concatenate([first, -self.rows @ self._of_variables(first)])
+        right[count:][is_exact] += second
+        solved = np.zeros(len(right))
+        solved[self.kept] = self.factorisation.solve((self.unit * right)[self.kept])
+        solved *= self.unit
+        dx = solved[:count] + self._of_variables(first - self.rows.T @ solved[count:])
+        return dx, solved[count:][is_exact]
+
+    def _of_variables(self, right: Array) -> Array:
+        """(A'R'R A)^-1 right, in the eliminated variables."""
+        result = np.zeros(len(right))
+        for scaling, k, columns, part in self.variables:
+            result[columns] = part.T @ scaling.slack_for(part @ right[columns], k)
+        return result
+
+
+def _reciprocal(values: Array) -> Array:
+    return np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)
