@@ -17,6 +17,7 @@ from .estimators.comparison.pmml import PMML as PMML
 from .estimators.hm3l import HM3L as HM3L
 from .estimators.mtsrml import MTSRML as MTSRML
 from .exceptions import ConvergenceWarning as ConvergenceWarning
+from .formulations.conic import from_cvxpy as from_cvxpy
 from .formulations.emgmml import EMGMMLProblem as EMGMMLProblem
 from .formulations.gmml import GMMLProblem as GMMLProblem
 from .formulations.group_lasso import GroupLasso as GroupLasso
@@ -47,6 +48,7 @@ from .validation.conformance.suite import conformance as conformance
 from .validation.cross_check import cross_check as cross_check
 from .validation.exchange.cbf import write_cbf as write_cbf
 from .validation.exchange.sdpa import write_sdpa as write_sdpa
+from .validation.exchange.sdpa_reader import read_sdpa as read_sdpa
 from .validation.exchange.storage import load_problem as load_problem
 from .validation.exchange.storage import load_solution as load_solution
 from .validation.exchange.storage import save as save

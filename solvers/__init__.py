@@ -3,6 +3,7 @@
 import lazy_loader
 
 from cvxmetric.solvers import (  # noqa: F401  (each registers its solvers)
+    conic,
     gmml,
     group_lasso,
     hierarchical,

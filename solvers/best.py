@@ -82,7 +82,7 @@ class Best:
 
     def _error(self, score: Score) -> float:
         gap = abs(relative_gap(self.problem, score.ceiling, self.bound))
-        return max(min(gap, 1.0), score.excess / self.problem.violation_unit)
+        return max(min(gap, 1.0), self.problem.relative_violation(score.x, score.excess))
 
     def certificate(self, score: Score) -> Certificate:
         return Certificate.of(self.problem, score, self.dual, self.bound, self.stationarity)
@@ -109,7 +109,7 @@ class Best:
         low = self.score
         if low is None or low.objective >= self.bound:
             return
-        unit = max(abs(low.objective), self.problem.gap_floor)
+        unit = self.problem.gap_unit(low.objective, self.bound)
         rise = self.bound + HEADROOM * self.tol * unit - low.objective
         probe = self._scored(_times(low.x, 1 + rise / unit))
         if probe.objective != low.objective:

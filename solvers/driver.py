@@ -6,21 +6,25 @@ import math
 import time
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cvxmetric.formulations.checks import as_count, as_number
+from cvxmetric.formulations.conic.entry import as_problem, named_point
 from cvxmetric.formulations.problem import Dual, Point, Problem
 from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.judge import Certificate
 from cvxmetric.solvers.loop import FINEST_TOLERANCE, Callback, Limits, Run, best_provable
-from cvxmetric.solvers.registry import SolverLike, has_exact_solver, require_problem, resolve
+from cvxmetric.solvers.registry import SolverLike, has_exact_solver, resolve
 from cvxmetric.solvers.solution import Solution
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 __all__ = ["Callback", "best_provable", "certify", "run", "solve"]
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | cp.Problem,
     solver: SolverLike = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -34,7 +38,8 @@ def solve(
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem or cvxpy.Problem
+        A CVXPY problem goes through `from_cvxpy`, and is left as it was.
     solver : str, Solver or callable
         A name, a settings object, or a function or generator of the problem that gives x or
         (x, dual).
@@ -45,6 +50,7 @@ def solve(
     max_time : float, optional
         Seconds, with set-up and judging. A run may take a fifth longer, plus one second.
     start : Solution, point or (point, dual), optional
+        A warm start. Interior-point methods only keep it as the point to beat.
     callback : callable, optional
         Receives each new `Record` of the history.
     every : int, optional
@@ -54,6 +60,13 @@ def solve(
     -------
     Solution
         The best point of the run, and what is proved about it.
+
+    Raises
+    ------
+    ValueError
+        If an argument is unfit, naming the cause.
+    SolverError
+        If the solver crashes, or gives something that is no point of the problem.
 
     Warns
     -----
@@ -76,7 +89,7 @@ def solve(
 
 
 def run(
-    problem: Problem,
+    problem: Problem | cp.Problem,
     solver: SolverLike = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -92,28 +105,36 @@ def run(
     A reference runs even if the initial point is proved optimal, unless `trust_start` is set and
     that proof is ours.
     """
-    tol = as_number(tol, "tol")
+    given, began = problem, time.perf_counter()
+    problem, tol = as_problem(given), as_number(tol, "tol")
+    compiling = 0.0 if problem is given else time.perf_counter() - began
     stages = resolve(solver, problem, tol)
     limits = Limits(
         tol,
         None if max_iter is None else as_count(max_iter, "max_iter", least=0),
-        _seconds(max_time),
+        max(_seconds(max_time) - compiling, 0.0),
         None if every is None else as_count(every, "every"),
         trust_start=start is not None or (trust_start and _has_our_bound(problem)),
     )
-    return Run(problem, limits, callback).through(stages, start)
+    s = Run(problem, limits, callback).through(stages, start)
+    return replace(s, seconds=s.seconds + compiling, build_seconds=s.build_seconds + compiling)
 
 
 def certify(
-    problem: Problem, x: Point, dual: Dual | None = None, *, max_time: float | None = None
+    problem: Problem | cp.Problem,
+    x: Point | None = None,
+    dual: Dual | None = None,
+    *,
+    max_time: float | None = None,
 ) -> Certificate:
     """Prove how far anyone's answer is from the optimum.
 
     Parameters
     ----------
-    problem : Problem
+    problem : Problem or cvxpy.Problem
     x : point
-        It is moved into the domain (the PSD cone, say), and scored there.
+        It is moved into the domain (the PSD cone, say), and scored there. For a CVXPY problem it
+        defaults to the values that its variables hold.
     dual : dual point, optional
         Any guess, which is repaired. Without it, the problem is solved until the bound is at least
         as close to the optimum as x is, so the gap is at most twice x's true error, down to 1e-10.
@@ -123,20 +144,24 @@ def certify(
     Returns
     -------
     Certificate
+        `within(tol)` is the verdict, and `explain()` says what is wrong.
 
     Notes
     -----
     A point that breaks a hard constraint by v can lie far more than v below the optimum. It is
     always held against the best bound that can be proved, whatever dual comes with it.
     """
-    require_problem(problem)
     ends = time.perf_counter() + _seconds(max_time)
-    best = Best(problem, 0.0)
+    problem, x = as_problem(problem), named_point(problem, x)
+    best, message = Best(problem, 0.0), ""
     score = best.offer_point(x)
     best.offer_dual(problem.dual_from(score.x) if dual is None else dual)
     given = best.dual
-    if has_exact_solver(problem) and score.excess and best.bound < math.inf:
-        best.offer_dual(best_provable(problem, max_time).dual)
+    needs_best = score.excess or (problem._conic and given is None)
+    if has_exact_solver(problem) and needs_best and best.bound < math.inf:
+        strongest = best_provable(problem, max(ends - time.perf_counter(), 0))
+        best.offer_dual(strongest.dual)
+        message = strongest.message
     elif has_exact_solver(problem) and dual is None:
         rival = None
         for tol in (1e-4, 1e-7, FINEST_TOLERANCE):
@@ -149,7 +174,8 @@ def certify(
                 break
     if best.fault:
         raise ValueError(best.fault)
-    return replace(best.certificate(score), own_dual=dual is not None and best.dual is given)
+    own_dual = dual is not None and best.dual is given
+    return replace(best.certificate(score), own_dual=own_dual, message=message)
 
 
 def _has_our_bound(problem: Problem) -> bool:

@@ -10,15 +10,15 @@ import numpy as np
 
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem, flatten
 from cvxmetric.solvers.score import Score, relative_gap
-from cvxmetric.solvers.solution import Solution, Status
+from cvxmetric.solvers.solution import Signed, Solution, Status
 
 ROUNDING = 1e-12  # findings this small, relatively, are noise
 UNSTATED_ROUNDING = 1e-9  # by which a user's own bound may pass their own objective, relatively
 REPAIR_ALLOWANCE = 10  # times tol: first-order methods stop with eigenvalues this far below zero
 
 
-@dataclass(frozen=True, eq=False)
-class Certificate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate(Signed):
     """What is proved about one point: lower_bound <= optimum, and if the point has no violation,
     optimum <= objective + rounding.
 
@@ -39,13 +39,17 @@ class Certificate:
     repair : float
         Its distance from the domain, relative to its size.
     excess : float
-        The hard constraints' violation, relative to the problem's `violation_unit`.
+        The hard constraints' violation, relative to their size, as it is held against a tolerance.
     rounding : float
         The exact objective of `x` is within this of `objective`.
     stationarity : float
         Of a non-convex problem, a relative residual that vanishes at stationary points.
     own_dual : bool
         Whether the bound comes from the answer's own dual.
+    message : str
+        Why the search for a bound ended, which matters if it found none.
+    value, bound : float
+        `objective` and `lower_bound` in the user's own sign: see `Solution`.
     """
 
     problem: Problem = field(repr=False)
@@ -60,6 +64,12 @@ class Certificate:
     rounding: float = field(default=0.0, repr=False)
     stationarity: float = field(default=math.inf, repr=False)
     own_dual: bool = field(default=True, repr=False)
+    message: str = field(default="", repr=False)
+
+    @property
+    def maximised(self) -> bool:
+        """Whether `objective` is minus what the user maximises."""
+        return self.problem.maximised
 
     @classmethod
     def of(
@@ -75,7 +85,8 @@ class Certificate:
         gap = math.inf if bound == math.inf else relative_gap(problem, score.objective, bound)
         if gap < 0 and not score.excess and not contradicts(problem, score, bound):
             bound, gap = score.objective, 0.0  # they differ by rounding, and a lower bound is safe
-        violation, excess = max(score.excess, score.moved), score.excess / problem.violation_unit
+        violation = max(score.excess, score.moved)
+        excess = problem.relative_violation(score.x, score.excess)
         figures = score.objective, bound, gap, violation, score.repair, excess, score.rounding
         return cls(problem, score.x, dual, *figures, stationarity, own_dual)
 
@@ -97,7 +108,7 @@ class Certificate:
     @property
     def relative_rounding(self) -> float:
         """`rounding` in the units of `gap`."""
-        unit = max(abs(self.objective), self.problem.gap_floor)
+        unit = self.problem.gap_unit(self.objective, self.lower_bound)
         return self.rounding and (self.rounding / unit if unit else math.inf)
 
     @property
@@ -116,17 +127,22 @@ class Certificate:
             detail = "the point lies outside the domain (not PSD, say); its projection is scored"
             found.append(Finding("domain", self.repair, detail))
         if self.infeasible:
-            weights = flatten(self.dual)
-            support = np.argsort(-weights)[: np.count_nonzero(weights)]
-            detail = f"no point is feasible: {len(support)} of the constraints conflict"
-            return [*found, Finding("feasibility", math.inf, detail, tuple(support[:10].tolist()))]
-        if self.dual is not None:
+            return [*found, self.problem.explain_conflict(self.dual)]
+        if self.problem._conic and self.lower_bound == -math.inf:
+            found.append(Finding("bound", math.inf, self.message or "none is proved"))
+        if self.dual is not None or self.problem._conic:
             broken = self.problem.explain(self.x, self.dual)
             noise = max(
                 ROUNDING * abs(self.objective), 1e-3 * max((f.size for f in broken), default=0)
             )
-            found += sorted((f for f in broken if f.size > noise), key=lambda f: -f.size)
+            telling = (f for f in broken if f.size > noise or self._is_hard(f))
+            found += sorted(telling, key=lambda f: (not self._is_hard(f), -f.size))
         return found
+
+    def _is_hard(self, finding: Finding) -> bool:
+        """A declared constraint has its own units, which no share of the gap outweighs."""
+        is_declared = bool(self.problem._conic) and finding.condition in ("feasibility", "domain")
+        return is_declared and (self.excess > UNSTATED_ROUNDING or finding.size == math.inf)
 
     def explain(self) -> str:
         """`findings` in words, one a line."""
@@ -173,6 +189,8 @@ def judge(certificate: Certificate, tol: float) -> Verdict:
         reason = "the problem is proved infeasible, but this answer gave no proof"
         return Verdict(Outcome.PROOF, reason)
     breaks = f"it breaks a hard constraint by {c.excess * c.problem.violation_unit:.2g}"
+    if c.problem._conic is c.problem:
+        breaks += " of its size"
     if not c.excess <= tol:
         return Verdict(Outcome.FEASIBILITY, breaks)
     if not c.repair <= REPAIR_ALLOWANCE * tol:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.deadline import TimeIsUpError, until
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.formulations.verified.cone import Factored
@@ -155,7 +156,7 @@ class Run:
     def _judge(self, solver: Solver, iterate: Iterate) -> Status | None:
         """Judge a solver's iterate, and say if that ends the stage."""
         best, score = self.best, None
-        with self.clock.judging(charged=not solver.foreign):
+        with self.clock.judging(charged=not (solver.foreign or self._needs_our_bound(solver))):
             candidate = iterate if isinstance(iterate, Candidate) else iterate()
             try:
                 if not all(map(_is_finite, (candidate.x, candidate.dual))):
@@ -169,6 +170,9 @@ class Run:
                         self._borrow_bound()
                     best.offer_dual(self.problem.dual_from(score.x))
                 best.offer_dual(candidate.dual)
+                if self._needs_our_bound(solver) and best.verdict() is None:
+                    with suppress(TooLargeError):
+                        self._meet_strongest_bound(solver)
                 status = self._verdict(solver)
             except (TypeError, ValueError) as error:
                 raise SolverError(f"{solver.name} gave an unusable answer: {error}") from error
@@ -191,7 +195,8 @@ class Run:
 
     def _meet_strongest_bound(self, solver: Solver) -> bool:
         """False if no verdict may be given: the problem is infeasible, or the time too short."""
-        if self.strongest is None and has_exact_solver(self.problem):
+        is_needed = self.strongest is None and not self.request.has_best_bound
+        if is_needed and has_exact_solver(self.problem):
             self.strongest = best_provable(self.problem, self.clock.judging_budget, self.limits.tol)
             # A user's solver must find its own proof of infeasibility.
             self.refuted = solver.foreign and self.strongest.status is Status.INFEASIBLE
@@ -199,9 +204,13 @@ class Run:
         cut_short = self.strongest is not None and self.strongest.status is Status.TIME_LIMIT
         return not (self.refuted or cut_short)
 
+    def _needs_our_bound(self, solver: Solver) -> bool:
+        """A conic form's bound needs multipliers from deep in the cones, which only we give."""
+        return bool(self.problem._conic) and (solver.foreign or isinstance(solver, Reference))
+
     def _borrow_bound(self) -> None:
         """A solver that gives no dual is measured against the bound of one of ours."""
-        if not self.borrowed_bound and has_exact_solver(self.problem):
+        if not (self.borrowed_bound or self.problem._conic) and has_exact_solver(self.problem):
             self.borrowed_bound = True
             with suppress(SolverError):
                 ours = best_provable(self.problem, self.clock.judging_budget, 10 * self.limits.tol)
@@ -234,15 +243,16 @@ class Run:
 
     def _solution(self, status: Status, solver: str) -> Solution:
         best = self.best
+        if self.strongest is not None and best.bound == -math.inf:
+            self.message = self.strongest.message or self.message
         if best.score is None and status is Status.STALLED:
             raise SolverError(f"{solver} gave no answer")
         with until(math.inf):
             score = best.score or best.offer_point(self.problem.initial_point())
         c = best.certificate(score)
         if status is Status.STALLED:
-            hidden = self._met_rounding() or abs(
-                c.gap
-            ) <= self.limits.tol < c.relative_rounding + abs(c.gap)
+            gap = abs(c.gap)
+            hidden = self._met_rounding() or gap <= self.limits.tol < gap + c.relative_rounding
             self.message = best.fault or (
                 NO_PROOF if self.refuted else ROUNDING if hidden else self.message
             )
@@ -267,6 +277,7 @@ class Run:
             judging_seconds=self.clock.judging_seconds,
             faults=(best.fault,) if best.fault else (),
             trace=tuple(self.trace),
+            maximised=self.problem.maximised,
         )
 
 
@@ -275,7 +286,7 @@ def best_provable(problem: Problem, max_time: float | None = None, tol: float = 
 
     It ends early only at a feasible point, which shows that no bound is much better.
     """
-    tol = max(tol / 1000, FINEST_TOLERANCE)
+    problem, tol = problem._conic or problem, max(tol / 1000, FINEST_TOLERANCE)
     family = family_of(problem)
     stages = family.auto(problem, tol) if family else [Reference("clarabel")]
     exact = [solver for solver in stages if not solver.first_order] or stages

@@ -16,7 +16,7 @@ def relative_gap(problem: Problem, objective: float, lower_bound: float) -> floa
     """(objective - bound) / |objective|, or over the problem's unit if its optimum may be zero."""
     if objective == lower_bound:
         return 0.0
-    unit = max(abs(objective), problem.gap_floor)
+    unit = problem.gap_unit(objective, lower_bound)
     if not 0 < unit < math.inf:
         return math.copysign(math.inf, objective - lower_bound)
     return (objective - lower_bound) / unit

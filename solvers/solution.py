@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cvxmetric.formulations.problem import Dual, Point
 
@@ -23,7 +23,8 @@ class Status(StrEnum):
     ITERATION_LIMIT, TIME_LIMIT
         The limit came first.
     STALLED
-        The solver gave up, diverged or met rounding; `Solution.message` says which.
+        The solver gave up, diverged or met rounding; `Solution.message` says which. So ends an
+        unbounded problem too, and one for which no bound can be proved.
     """
 
     OPTIMAL = "optimal"
@@ -53,8 +54,33 @@ class Record(NamedTuple):
     gap: float
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
+class Signed:
+    """Figures are always those of a minimisation. This gives a maximum its own sign back."""
+
+    objective: float
+    lower_bound: float
+    maximised: Any
+
+    @property
+    def value(self) -> float:
+        """The objective as the user wrote it: `objective`, or minus that in a maximisation."""
+        return 0.0 - self.objective if self.maximised else self.objective
+
+    @property
+    def bound(self) -> float:
+        """What no feasible point can beat: below a minimum, and above a maximum."""
+        return 0.0 - self.lower_bound if self.maximised else self.lower_bound
+
+    def __repr__(self) -> str:
+        shown = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}  # type: ignore[arg-type]
+        if self.maximised:
+            del shown["objective"], shown["lower_bound"]
+            shown = {"maximised": True, "value": self.value, "bound": self.bound} | shown
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Signed):
     """The best point of a run, and what is proved about it.
 
     Attributes
@@ -64,13 +90,21 @@ class Solution:
     dual : dual point or None
         A feasible one that proves `lower_bound`, or that no point is feasible.
     objective, lower_bound, gap : float
-        Recomputed from the data; gap = (objective - lower_bound) / abs(objective).
+        Recomputed from the data; gap = (objective - lower_bound) / abs(objective). They are
+        those of a minimisation: for a `cvxpy.Maximize`, of minus its objective.
+    value, bound : float
+        The same in the user's own sign. If `maximised`, no feasible point has more than `bound`.
+    maximised : bool
+        Whether the problem was given as a maximisation.
     status : Status
+        How the run ended.
     solver : str
         With `auto`, those that ran: "interior-point, then pdhg".
     iterations : int
+        Of all the solvers that ran.
     seconds : float
-        With set-up and judging, except that a user's solver is not charged for judging.
+        With set-up and judging. A user's solver is not charged for judging, nor is a reference
+        where the bound is derived from a conic form.
     build_seconds, judging_seconds : float
         The time for set-up, and for scoring iterates and finding bounds to hold them against.
     violation : float
@@ -107,6 +141,7 @@ class Solution:
     judging_seconds: float = field(default=0.0, repr=False)
     faults: tuple[str, ...] = field(default=(), repr=False)
     trace: tuple[TracePoint, ...] = field(default=(), repr=False)
+    maximised: bool = field(default=False, repr=False)
 
     @property
     def converged(self) -> bool:

@@ -44,6 +44,7 @@ class Request:
     build_seconds: float = field(default=0.0, init=False)
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
+    has_best_bound: bool = field(default=False, init=False)  # it has given the best that it can
 
     @property
     def seconds_left(self) -> float:

@@ -1,0 +1,160 @@
+"""The central path of the homogeneous self-dual embedding (Ye, Todd and Mizuno, 1994).
+
+Each iterate is divided by its tau. So it tends to a solution, or else grows along a ray while
+kappa does. The steps are Mehrotra's predictor and corrector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.conic.cones.nonsymmetric import Nonsymmetric
+from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.formulations.conic.newton import NewtonSystem
+
+TO_BOUNDARY = 0.95  # of the longest step: the proof needs iterates that stay well inside
+SHORTEST_STEP = 1e-3
+BACKTRACKING = 0.8
+LEAST_CENTRALITY = 1e-2  # of an exponential or power cone: its own mu over the mean
+
+
+class Direction(NamedTuple):
+    """The change in the iterate, besides `growth` times the iterate itself."""
+
+    x: Array
+    s: Array
+    w: Array  # the scaled change in y
+    y: Array
+    growth: float  # the change in tau
+    kappa: float
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    form: ConicForm
+    x: Array
+    s: Array
+    y: Array
+    kappa: float
+
+    @cached_property
+    def primal_residual(self) -> Array:
+        return self.form.A @ self.x + self.form.b - self.s
+
+    @cached_property
+    def dual_residual(self) -> Array:
+        return self.form.transposed @ self.y - self.form.c
+
+    @property
+    def gap(self) -> float:
+        return float(self.form.c @ self.x + self.form.b @ self.y)
+
+    @property
+    def mu(self) -> float:
+        return (self.s @ self.y + self.kappa) / (sum(cone.degree for cone in self.form.cones) + 1)
+
+    @property
+    def objective(self) -> float:
+        return float(self.form.c @ self.x + self.form.offset)
+
+    @cached_property
+    def error(self) -> float:
+        """About what the gap would be if the residuals were removed."""
+        priced = abs(self.primal_residual @ self.y) + abs(self.dual_residual @ self.x)
+        return float(self.s @ self.y + priced + self.kappa)
+
+    def moved(self, step: Direction, length: float) -> Iterate:
+        share = length / (1 + length * step.growth)
+        kappa = (self.kappa + length * step.kappa) / (1 + length * step.growth)
+        return Iterate(
+            self.form,
+            self.x + share * step.x,
+            self.s + share * step.s,
+            self.y + share * step.y,
+            kappa,
+        )
+
+
+def follow(form: ConicForm) -> Iterator[tuple[Iterate, NewtonSystem]]:
+    """Each iterate with its Newton equations, until no step can be taken."""
+    here = _start(form)
+    try:
+        while True:
+            system = NewtonSystem(form, here.s, here.y)
+            yield here, system
+            here = _next(here, system)
+    except np.linalg.LinAlgError:
+        return
+
+
+def _start(form: ConicForm) -> Iterate:
+    (rows, columns), y = form.units, form.centre()
+    primal = np.abs(form.b * rows).max(initial=0) or 1.0
+    dual = np.abs(form.c * columns).max(initial=0) or 1.0
+    return Iterate(form, np.zeros(len(form.c)), primal * form.gradient(y), dual * y, primal * dual)
+
+
+def _next(here: Iterate, system: NewtonSystem) -> Iterate:
+    """Written around the iterate itself, so that no right side is much larger than the step."""
+    form, point, kappa = here.form, system.point(), here.kappa
+    primal, dual = system.scaled(here.primal_residual), here.dual_residual
+    x1, w1 = system.solve(-dual, -primal - 2 * point)
+    slope = form.c @ x1 + form.b @ system.multipliers(w1) + here.gap - kappa
+
+    def direction(share: float, target: Array, kappa_target: float) -> Direction:
+        """The step that removes this share of the residuals."""
+        x, w = system.solve(-share * dual, target - share * primal)
+        change = form.c @ x + form.b @ system.multipliers(w)
+        growth = -(share * (here.gap + kappa) + kappa_target + change) / slope
+        x, w = x + growth * x1, w + growth * w1
+        s = np.where(form.equalities, 0.0, form.A @ x + (share + growth) * here.primal_residual)
+        return Direction(x, s, w, system.multipliers(w), growth, kappa_target - kappa * growth)
+
+    predictor = direction(1.0, -point, -kappa)
+    growth, reach = predictor.growth, _reach(here, predictor)
+    second_order = predictor.s + growth * here.s, predictor.w + growth * point
+    sigma = (1 - min(reach, 1.0)) ** 3
+    target = system.target(sigma * here.mu, *second_order)
+    step = direction(1 - sigma, target, sigma * here.mu - kappa - growth * predictor.kappa)
+    length, moved = _searched(here, step)
+    if length < 0.1:  # far from the path, the predictor's second-order term misleads
+        for sigma in (0.5, 1.0):
+            target = system.target(sigma * here.mu, 0 * point, 0 * point)
+            other = _searched(here, direction(1 - sigma, target, sigma * here.mu - kappa))
+            length, moved = max((length, moved), other, key=lambda found: found[0])
+            if length >= 0.1:
+                break
+    if length < SHORTEST_STEP:
+        raise np.linalg.LinAlgError("no step can be taken")
+    return moved
+
+
+def _reach(here: Iterate, step: Direction) -> float:
+    form, growth = here.form, step.growth
+    if not np.isfinite(growth):
+        return 0.0
+    shrinking = max(-growth, -step.kappa / here.kappa, 1e-3)
+    primal = form.reach(here.s, step.s + growth * here.s, dual=False)
+    return min(1 / shrinking, primal, form.reach(here.y, step.y + growth * here.y, dual=True))
+
+
+def _searched(here: Iterate, step: Direction) -> tuple[float, Iterate]:
+    length = min(TO_BOUNDARY * _reach(here, step), 1.0)
+    while not _is_central(moved := here.moved(step, length)) and length >= SHORTEST_STEP:
+        length *= BACKTRACKING
+    return length, moved
+
+
+def _is_central(here: Iterate) -> bool:
+    for cone in here.form.cones:
+        if isinstance(cone, Nonsymmetric):
+            products = cone.gradient(here.y[cone.rows]) * cone.conjugate(here.s[cone.rows])
+            if not (LEAST_CENTRALITY * here.mu * products.sum(axis=1) <= 3).all():
+                return False
+    return True
