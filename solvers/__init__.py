@@ -4,6 +4,7 @@ import lazy_loader
 
 from cvxmetric.solvers import (  # noqa: F401  (each registers its solvers)
     conic,
+    exact,
     gmml,
     group_lasso,
     hierarchical,

@@ -1,3 +1,4 @@
+from .exact.solver import HighPrecision as HighPrecision
 from .group_lasso.apg import APG as APG
 from .group_lasso.newton import Newton as Newton
 from .hierarchical.algorithm1 import Algorithm1 as Algorithm1

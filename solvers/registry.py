@@ -36,6 +36,12 @@ def register(kind: type, solvers: Sequence[Solver], auto: Choice | None = None) 
     _FAMILIES[kind] = Family(tuple(solvers), auto or (lambda problem, tol: solvers))
 
 
+def amend_auto(kind: type, amend: Callable[[Any, Sequence[Solver]], Sequence[Solver]]) -> None:
+    """Let `amend(problem, stages)` change what `auto` runs on a class that has its solvers."""
+    family = next(_FAMILIES[base] for base in kind.__mro__ if base in _FAMILIES)
+    register(kind, family.solvers, lambda problem, tol: amend(problem, family.auto(problem, tol)))
+
+
 def require_problem(problem: object) -> None:
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a cvxmetric problem, not {type(problem).__name__}")

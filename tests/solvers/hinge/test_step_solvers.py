@@ -160,7 +160,7 @@ def test_a_start_at_the_optimum_costs_no_iteration(make_step):
 
 def test_auto_hands_over_when_the_first_solver_stalls(make_step, monkeypatch):
     monkeypatch.setattr(cm.solvers.InteriorPoint, "iterates", lambda *_: iter(()))
-    solution = cm.solve(make_step())
+    solution = cm.solve(make_step(count=1600))  # too large for the high-precision solver
     assert (solution.solver, solution.status) == ("interior-point, then pdhg", "optimal")
 
 

@@ -1,0 +1,220 @@
+"""NumPy arrays of FLINT's numbers: exact rationals, and balls used as floats of any precision."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from typing import Any
+
+import flint
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.solvers.exact import checker
+
+# FLINT's annotations cannot follow numbers through arrays.
+arb: Any = flint.arb
+arb_mat: Any = flint.arb_mat
+fmpq: Any = flint.fmpq
+fmpq_mat: Any = flint.fmpq_mat
+fmpz_mat: Any = flint.fmpz_mat
+
+Exact = NDArray[Any]  # of fmpq, or of integers
+Balls = NDArray[Any]  # of arb
+
+MANTISSA = 40  # bits of the numbers that `least` tries
+_lock = threading.RLock()
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    """FLINT's precision is the process's, so never yield from inside this block."""
+    with _lock:
+        before, flint.ctx.prec = flint.ctx.prec, bits
+        try:
+            yield
+        finally:
+            flint.ctx.prec = before
+
+
+def power_of_two(exponent: int) -> Any:
+    return fmpq(1 << exponent) if exponent >= 0 else fmpq(1, 1 << -exponent)
+
+
+def rational(number: Any) -> Any:
+    """The exact value of a float, an integer, a Fraction or a ball's midpoint."""
+    if isinstance(number, arb):
+        mantissa, exponent = number.mid().man_exp()
+        return mantissa * power_of_two(int(exponent))
+    if isinstance(number, float | Fraction):
+        return fmpq(*number.as_integer_ratio())
+    return fmpq(number)
+
+
+def fraction(number: Any) -> Fraction:
+    exact = rational(number)
+    return Fraction(int(exact.p), int(exact.q))
+
+
+def log2(number: Any) -> int:
+    """log2 |number| to within 1, at any size. 0 for zero."""
+    exact = rational(number)
+    return int(exact.p.bit_length() - exact.q.bit_length()) if exact else 0
+
+
+def _float(number: Any) -> float:
+    if isinstance(number, arb):
+        return float(number)
+    try:
+        return int(number.numerator) / int(number.denominator)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def _each(function: Callable[[Any], Any], values: Any) -> NDArray[Any]:
+    array = np.asarray(values, dtype=object)
+    return np.fromiter(map(function, array.flat), object, array.size).reshape(array.shape)
+
+
+def rationals(values: Any) -> Exact:
+    return _each(rational, values)
+
+
+def fractions(values: Any) -> NDArray[Any]:
+    return _each(fraction, values)
+
+
+def floats(values: Any) -> Array:
+    """The nearest floats; infinite beyond their range."""
+    return _each(_float, values).astype(np.float64)
+
+
+def balls(values: Any) -> Balls:
+    return _each(arb, values)
+
+
+def midpoints(values: Any) -> Balls:
+    """Balls without their radii, which would only grow through an iteration."""
+    return _each(lambda x: (x if type(x) is arb else arb(x)).mid(), values)
+
+
+def integers(values: NDArray[Any]) -> tuple[Exact, int]:
+    """Floats or rationals, as integers over one denominator."""
+    if values.dtype == np.float64:
+        mantissas, exponents = np.frexp(values)
+        whole = np.ldexp(mantissas, 53).astype(np.int64)
+        zeros = np.maximum(np.frexp(whole & -whole)[1] - 1, 0)
+        exponents = np.where(whole, exponents - 53 + zeros, 0)
+        lowest = int(exponents.min(initial=0))
+        return (whole >> zeros).astype(object) << (exponents - lowest).astype(object), 1 << -lowest
+    top, bottom = fmpq_mat(1, values.size, values.ravel().tolist()).numer_denom()
+    return entries(top).reshape(values.shape), int(bottom)
+
+
+def entries(matrix: Any) -> NDArray[Any]:
+    """A FLINT matrix as an array."""
+    shape = matrix.nrows(), matrix.ncols()
+    return np.fromiter(matrix.entries(), object, shape[0] * shape[1]).reshape(shape)
+
+
+def matrix(kind: Any, values: NDArray[Any]) -> Any:
+    """An array as a FLINT matrix of this kind. A vector becomes a column."""
+    return kind(len(values), math.prod(values.shape[1:]), values.ravel().tolist())
+
+
+def product(*factors: NDArray[Any], kind: Any = fmpq_mat) -> NDArray[Any]:
+    result = matrix(kind, factors[0])
+    for factor in factors[1:]:
+        result *= matrix(kind, factor)
+    return entries(result).reshape(len(factors[0]), *factors[-1].shape[1:])
+
+
+def identity(side: int) -> Exact:
+    return rationals(np.eye(side))
+
+
+def null_space(values: Exact) -> Exact:
+    """Independent integer columns that span the null space."""
+    vectors, count = matrix(fmpz_mat, integers(values)[0]).nullspace()
+    basis = entries(vectors)[:, :count]
+    return basis // np.array([math.gcd(*map(int, column)) for column in basis.T], dtype=object)
+
+
+def any_solution(left: Exact, right: Exact) -> Exact | None:
+    """An x with left x = right, zero in its free unknowns; None if there is none."""
+    reduced, rank = matrix(fmpq_mat, np.column_stack([left, right])).rref()
+    solution = rationals(np.zeros(left.shape[1]))
+    for row in entries(reduced)[:rank]:
+        pivot = np.flatnonzero(row != 0)[0]
+        if pivot == len(solution):
+            return None
+        solution[pivot] = row[-1]
+    return solution
+
+
+def is_psd(values: Exact) -> bool:
+    """True only if it is exactly so. Elimination in balls decides, unless a pivot may be zero."""
+    checkpoint()
+    whole = integers(values)[0]
+    with precision(2 * max((n.bit_length() for n in whole.flat), default=0) + 8 * len(whole) + 64):
+        rest = balls(whole)
+        while len(rest) and rest[0, 0] > 0:
+            rest = rest[1:, 1:] - np.outer(rest[1:, 0] / rest[0, 0], rest[0, 1:])
+    if not len(rest) or rest[0, 0] < 0:
+        return not len(rest)
+    with suppress(ValueError):  # too large to decide, and so to check in a proof
+        return checker.is_psd(whole.tolist())
+    return False
+
+
+def pivoted_cholesky(values: Balls, cutoff: Any) -> tuple[Balls, list[Any]]:
+    """F with F F' = values, but for pivots up to `cutoff`; and the pivots that it took."""
+    rest, columns, pivots = midpoints(values), [], []
+    for _ in range(len(values)):
+        k = int(np.argmax(np.diagonal(rest)))
+        if not rest[k, k] > cutoff:
+            break
+        pivots.append(rest[k, k])
+        columns.append(midpoints(rest[k] / rest[k, k].sqrt()))
+        rest = midpoints(rest - np.outer(columns[-1], columns[-1]))
+        rest[k] = rest[:, k] = arb(0)
+    return np.array(columns, dtype=object).reshape(len(columns), len(values)).T, pivots
+
+
+def solved(left: Any, right: Any = None) -> Any:
+    """left^-1 right for FLINT matrices of balls, without error bounds. By default, left^-1."""
+    if right is None:
+        right = arb_mat(left.nrows(), left.nrows(), 1)
+    return left.solve(right, algorithm="approx").mid()
+
+
+def least(holds: Callable[[Any], bool], low: int, high: int, bits: int = MANTISSA) -> Any:
+    """The least number of this many bits from 2^low to 2^high that passes a monotone test.
+
+    2^high is taken to pass.
+    """
+
+    def number(place: int) -> Any:
+        exponent, mantissa = divmod(place, 1 << bits)
+        return ((1 << bits) + mantissa) * power_of_two(exponent - bits)
+
+    if low >= high or holds(power_of_two(low)):
+        return power_of_two(min(low, high))
+    fails, passes = low << bits, high << bits
+    while passes - fails > 1:
+        middle = (fails + passes) // 2
+        fails, passes = (fails, middle) if holds(number(middle)) else (middle, passes)
+    return number(passes)
+
+
+def root_above(square: Any, bits: int) -> Any:
+    """A rational from sqrt(square) to 1 + 2^-bits times that, over a power of two."""
+    shift = bits + 2 - log2(square) // 2
+    scaled = (rational(square) * power_of_two(2 * shift)).ceil()
+    root = scaled.isqrt()
+    return (root + int(root * root < scaled)) * power_of_two(-shift)

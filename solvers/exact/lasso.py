@@ -1,0 +1,100 @@
+"""The group lasso in exact arithmetic: the value of a point, and the bound of any dual point."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Indices, TooLargeError
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.solvers.exact import arithmetic as exact
+from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
+
+MOST_ENTRIES = 12_000_000  # of all kernels: about 100 bytes each
+MOST_LEAST_SQUARES = 150  # doublets: the exact solution has some 500 bits for each
+
+
+class Normed(NamedTuple):
+    """A, and a rational that is at least the length of each row."""
+
+    A: Exact
+    norms: Exact
+
+
+class ExactLasso:
+    """A `GroupLasso` with its floats read as rationals: K_m = units[m] kernels[m], in integers."""
+
+    def __init__(self, problem: GroupLasso) -> None:
+        doublets, views = self.shape = problem.shape
+        if views * doublets**2 > MOST_ENTRIES:
+            raise TooLargeError(
+                f"this GroupLasso is too large for exact arithmetic: its kernels have "
+                f"{views * doublets**2:,} entries, and the limit is {MOST_ENTRIES:,}"
+            )
+        self.problem, self.lam = problem, exact.rational(problem.lam)
+        self.z = exact.rationals(problem.z)
+        self.kernels, self.units = [], []
+        for given in problem.kernels or problem.views or ():
+            if problem.pairs is None:
+                K, denominator = exact.integers(given)
+            else:
+                ends, root = exact.integers(given[problem.pairs.T])
+                u = ends[0] - ends[1]
+                K, denominator = exact.product(u, u.T, kind=fmpz_mat) ** 2, root**4
+            self.kernels.append(exact.matrix(fmpz_mat, K))
+            self.units.append(fmpq(1, denominator))
+
+    def columns(self, rows: Indices) -> list[Any]:
+        """These columns of each integer kernel."""
+        chosen = exact.matrix(fmpz_mat, np.equal.outer(np.arange(self.shape[0]), rows).astype(int))
+        return [K * chosen for K in self.kernels]
+
+    def residuals(self, A: Exact) -> Exact:
+        whole, denominator = exact.integers(A)
+        fits = [K * exact.matrix(fmpz_mat, a) for K, a in zip(self.kernels, whole.T, strict=True)]
+        fit = np.hstack([*map(exact.entries, fits)]) * (np.array(self.units) / denominator)
+        return self.z[:, None] - fit
+
+    def correlations(self, theta: Exact) -> Exact:
+        """K_m' theta_m."""
+        whole, denominator = exact.integers(theta)
+        views = zip(self.kernels, whole.T, strict=True)
+        rows = [exact.entries(exact.matrix(fmpz_mat, t[None]) * K) for K, t in views]
+        return np.vstack(rows).T * (np.array(self.units) / denominator)
+
+    def upper(self, A: Exact, bits: int) -> Bound:
+        """The objective, with the rows' lengths rounded up by at most 2^-bits of themselves."""
+        norms = np.array([exact.root_above(a @ a, bits + 8) for a in A])
+        value = (self.residuals(A) ** 2).sum() + self.lam * norms.sum()
+        return Bound(exact.fraction(value), Normed(A, norms))
+
+    def lower(self, guess: Exact, bits: int) -> Bound:
+        """The best feasible multiple of theta, to 2^-bits."""
+        linear, quadratic = (self.z @ guess).sum(), (guess**2).sum()
+        reach = (self.correlations(guess) ** 2).sum(axis=1).max()
+        if not linear > 0 or (reach and not self.lam):
+            return Bound(exact.fraction(0), guess * 0)
+        inverse_square = max((quadratic / (2 * linear)) ** 2, reach and reach / self.lam**2)
+        multiple = 1 / exact.root_above(inverse_square, bits + 8)
+        grain = exact.power_of_two(exact.log2(multiple) - bits - 8)
+        multiple = (multiple / grain).floor() * grain
+        value = multiple * (linear - multiple * quadratic / 4)
+        return Bound(exact.fraction(value), guess * multiple)
+
+    def enclosure(self, A: Exact, bits: int) -> Enclosure:
+        return Enclosure(self.lower(2 * self.residuals(A), bits), self.upper(A, bits))
+
+    def trivial(self, bits: int) -> Enclosure:
+        """A = 0; or at lam = 0, where no rounded theta is feasible, the least-squares solution."""
+        if self.lam or self.shape[0] > MOST_LEAST_SQUARES:
+            return self.enclosure(exact.rationals(np.zeros(self.shape)), bits)
+        columns = []
+        for kernel, unit in zip(self.kernels, self.units, strict=True):
+            K = exact.entries(kernel)
+            a = exact.any_solution(K, self.z)
+            if a is None:
+                a = exact.any_solution(exact.product(K.T, K), exact.product(K.T, self.z))
+            columns.append(np.asarray(a) / unit)
+        return self.enclosure(np.column_stack(columns), bits)

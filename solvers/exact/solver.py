@@ -1,0 +1,62 @@
+"""A solver for small problems whose answer does not depend on how float64 conditions them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.problem import Problem
+from cvxmetric.solvers.exact.work import MOST_WORK, QUICK_WORK, lasso_work, step_work
+from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
+
+FLOAT_BITS = 60  # a gap that rounding to float64 hides
+NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly gives more digits"
+
+
+def is_plain(problem: object) -> bool:
+    """Whether this is one of the papers' two problems. A subclass may have changed its terms."""
+    return type(problem) in (MetricStep, GroupLasso)
+
+
+def work(problem: Any) -> float:
+    """About the multiplications in one step on the whole problem."""
+    if isinstance(problem, MetricStep):
+        return step_work(problem.d, len(problem.views), len(problem.pairs))
+    return lasso_work(*problem.shape)
+
+
+@dataclass(frozen=True)
+class HighPrecision(Solver):
+    """An interior-point method in multi-precision arithmetic, for `MetricStep` and `GroupLasso`.
+
+    It reads the data as exact rationals and takes as many bits as each step needs, so far rows,
+    nearly equal columns, vast weights and barely feasible constraints do not stop it. Its answers
+    are rounded to the floats that are best in exact arithmetic. It is about a hundred times
+    slower than the float64 solvers, and ignores a warm start.
+    """
+
+    name = "high-precision"
+    iteration_limit = 3000
+
+    def accepts(self, problem: Problem) -> bool:
+        if isinstance(problem, GroupLasso) and not problem.lam:  # no rounded dual is feasible
+            return False
+        return is_plain(problem) and work(problem) <= QUICK_WORK
+
+    def iterates(self, problem: Any, request: Request) -> Generator[Iterate, None, str]:
+        from cvxmetric.solvers.exact.candidates import candidates  # few runs need all this
+
+        if not is_plain(problem):
+            raise SolverError(f"{self.name} solves MetricStep and GroupLasso, not {problem!r}")
+        if work(problem) > MOST_WORK:
+            raise TooLargeError(f"{problem!r} is too large for {self.name}: use {request.instead}")
+        # A bound with more bits than are asked for can be harder to verify, as at mu = 0.
+        wanted = min(max(8 - math.frexp(request.tol or 1e-18)[1], 24), FLOAT_BITS)
+        for bits in sorted({wanted, FLOAT_BITS}):
+            yield from candidates(problem, bits, request.tol)
+        return NO_FLOAT

@@ -1,0 +1,71 @@
+"""The solver that `auto` falls back on. Each claim is checked in Python's fractions."""
+
+import math
+import time
+
+import pytest
+from hard_instances import hard_lasso, hard_step
+from rational_judge import false_claims
+
+import cvxmetric as cm
+from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.registry import resolve
+
+HIGH = cm.solvers.HighPrecision()
+
+
+def stages(problem):
+    return [solver.name for solver in resolve("auto", problem, 1e-6)]
+
+
+def test_auto_ends_with_it_on_small_problems_only(make_step, make_lasso):
+    assert stages(make_step()) == ["interior-point", HIGH.name]
+    assert stages(make_lasso())[-1] == HIGH.name
+    for problem in (cm.instance("step-S"), cm.instance("lasso-S"), make_lasso(0)):
+        assert HIGH.name not in stages(problem)
+
+
+def test_auto_hands_over_to_it(make_step, monkeypatch):
+    monkeypatch.setattr(cm.solvers.InteriorPoint, "iterates", lambda *_: iter(()))
+    solution = cm.solve(make_step())
+    assert (solution.solver, solution.status) == ("interior-point, then high-precision", "optimal")
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [(hard_step, seed) for seed in (0, 1, 2, 3, 49, 197, 211)]
+    + [(hard_lasso, seed) for seed in (0, 1, 2, 160, 321, 396)],
+)
+def test_it_proves_instances_on_which_float64_stalls(family, seed):
+    _, problem = family(seed)
+    solution = cm.solve(problem, HIGH)
+    assert solution.converged
+    assert false_claims(problem, solution) == []
+
+
+def test_it_proves_infeasibility(make_step):
+    solution = cm.solve(step := make_step(count=20, C=math.inf), HIGH)
+    assert solution.status == "infeasible"
+    assert false_claims(step, solution) == []
+
+
+def test_beyond_float64_it_names_the_way_on(make_step, make_lasso):
+    for problem in (make_step(count=20), make_lasso(doublets=8)):
+        solution = run(problem, HIGH, tol=1e-25)
+        assert (solution.status, solution.gap < 1e-12) == ("stalled", True)
+        assert "solve_exactly" in solution.message
+
+
+def test_it_looks_at_the_clock_at_every_step(make_step, monkeypatch):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(time, "perf_counter", lambda: float(next(ticks)))
+    solution = run(make_step(), HIGH, max_time=20)
+    assert (solution.status, solution.iterations < 20) == ("time_limit", True)
+
+
+def test_it_refuses_other_problems_and_large_ones(make_step):
+    views, pairs = [[[0.0], [1.0], [3.0]]], [[0, 1], [0, 2]]
+    with pytest.raises(cm.SolverError, match="solves MetricStep and GroupLasso"):
+        cm.solve(cm.ITMLProblem(views, pairs, [-1, 1]), HIGH)
+    with pytest.raises(ValueError, match="too large"):
+        cm.solve(make_step(d=60, count=1000), HIGH, max_iter=1)
