@@ -22,7 +22,22 @@ LASSOS = {
 
 
 def instance(name: str, seed: int = 0) -> Problem:
-    """A named instance such as "step-M" or "lasso-S-0.01"; the seed draws its pairs."""
+    """A named benchmark instance, posed on the embedded handwritten digits.
+
+    Parameters
+    ----------
+    name : str
+        "step-S", "step-M" and "step-L" are M-steps with (d, pairs) = (10, 1,000), (20, 5,000) and
+        (30, 20,000), at C = 1,000 / pairs. "step-M-tight" has a C 100 times as large. "lasso-S"
+        and "lasso-M" are group lassos on 300 and 1,000 doublets at lam = 0.1 lam_max; append
+        "-0.01" or "-0.001" for those ratios.
+    seed : int
+        Draws the pairs.
+
+    Returns
+    -------
+    MetricStep or GroupLasso
+    """
     if name in STEPS:
         d, pairs, total_weight = STEPS[name]
         return step_from_data(load("handwritten"), d, pairs, seed, C=total_weight / pairs)

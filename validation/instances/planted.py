@@ -25,7 +25,19 @@ MOST_ENTRIES = 200_000_000
 
 @dataclass(frozen=True, eq=False)
 class Planted:
-    """A problem and its answer. If it is infeasible, x is None and `dual` is the proof."""
+    """A problem that was built around its answer.
+
+    Attributes
+    ----------
+    problem : Problem
+        The instance.
+    x : array or None
+        An optimal point, up to the rounding of the construction; None if there is none.
+    dual : array
+        An optimal dual, or the proof of infeasibility.
+    optimum : float
+        Infinite if the problem is infeasible.
+    """
 
     problem: Problem
     x: Array | None = field(repr=False)
@@ -47,15 +59,36 @@ def planted_step(
     infeasible: bool = False,
     seed: int = 0,
 ) -> Planted:
-    """An M-step whose optimal M has this rank (default 3, or as much as fits).
+    """An M-step whose optimum is known, without any solver.
 
     Each pair is made violated (lam = c), slack (lam = 0) or tight, and scaled to a distance
     that agrees. The features are then moved so that I + sum y lam A is PSD and annuls M.
 
-    `condition` spreads the eigenvalues of M, and the variances of the features that M ignores,
-    over about this ratio. `degeneracy` is the share of the violated and slack pairs that are
-    tight all the same; at 0 the optimal M is unique. `C` defaults to 100 / pairs, and
-    `math.inf` gives eq. 3. `infeasible=True` gives an eq. 3 that no M satisfies.
+    Parameters
+    ----------
+    d, pairs, views : int
+        The side of M, and the numbers of pairs and views.
+    rank : int, optional
+        Of the optimal M; by default 3, or as much as fits. It takes rank (rank + 1) / 2 pairs.
+    condition : float
+        From 1 to 1e8. The eigenvalues of M, and the variances of the features that M ignores,
+        are spread over about this ratio.
+    degeneracy : float
+        The share of the violated and slack pairs that are tight all the same. At 0 the optimal M
+        is unique.
+    C : float, optional
+        By default 100 / pairs; `math.inf` gives eq. 3. The construction chooses alpha.
+    mu, beta : float
+        The thresholds of similar and dissimilar pairs.
+    infeasible : bool
+        Give an eq. 3 that no M satisfies.
+    seed : int
+        Draws the instance.
+
+    Returns
+    -------
+    Planted
+        Its `problem`, with the optimal `x`, `dual` and `optimum`.
     """
     d, pairs, views = as_count(d, "d"), as_count(pairs, "pairs"), as_count(views, "views")
     refuse_wide(d, "d", "lower it")
@@ -109,14 +142,29 @@ def planted_lasso(
     degeneracy: float = 0.0,
     seed: int = 0,
 ) -> Planted:
-    """A group lasso whose only optimum has `support` non-zero rows (default: a fifth).
+    """A group lasso whose only optimum is known, without any solver.
 
     With s a subgradient of the penalty, optimality says K a = z - theta / 2 and
     K theta = lam s in each view. A diagonal K meets both; it is then replaced by a dense
     positive definite one that agrees with it on a and theta.
 
-    The kernels' condition numbers are a small multiple of `condition`. `degeneracy` is the
-    share of the zero rows whose dual constraint is tight all the same.
+    Parameters
+    ----------
+    doublets, views : int
+        The side of the kernels, and their number.
+    support : int, optional
+        How many rows of the optimum are not zero; by default a fifth.
+    condition : float
+        From 1 to 1e8. The kernels' condition numbers are a small multiple of it.
+    degeneracy : float
+        The share of the zero rows whose dual constraint is tight all the same.
+    seed : int
+        Draws the instance.
+
+    Returns
+    -------
+    Planted
+        Its `problem`, in which lam is 1, with the optimal `x`, `dual` and `optimum`.
     """
     doublets, views = as_count(doublets, "doublets"), as_count(views, "views")
     _refuse_large(views * doublets**2, "views x doublets^2")
