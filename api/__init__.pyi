@@ -16,6 +16,7 @@ from .estimators.comparison.mwh import MWH as MWH
 from .estimators.comparison.pmml import PMML as PMML
 from .estimators.hm3l import HM3L as HM3L
 from .estimators.mtsrml import MTSRML as MTSRML
+from .estimators.pair_classifier import PairClassifier as PairClassifier
 from .exceptions import ConvergenceWarning as ConvergenceWarning
 from .formulations.conic import from_cvxpy as from_cvxpy
 from .formulations.emgmml import EMGMMLProblem as EMGMMLProblem

@@ -1,102 +1,183 @@
-"""What all estimators share. A method is a subclass that builds a problem from `Training`."""
+"""What all estimators share. A method is a subclass that poses a problem on `Training`."""
 
 from __future__ import annotations
 
-import math
+import copy
 import sys
-import time
-import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
+from cvxmetric.estimators import solving
+from cvxmetric.estimators.budget import FEWEST_PAIRS, FLOPS_AN_ENTRY, Budget
+from cvxmetric.estimators.docstrings import inherit_docstring
+from cvxmetric.estimators.fitted import LearnedMetric
+from cvxmetric.estimators.frames import row_index
 from cvxmetric.estimators.inputs import (
-    Matrix,
     as_flag,
-    class_numbers,
-    dense,
+    distinct_samples,
     generator,
-    split_views,
+    holds_pairs,
+    labelled_rows,
+    pair_signs,
+    warn,
 )
-from cvxmetric.estimators.pairs import MOST_PAIRS, all_pairs, neighbour_pairs, random_pairs
-from cvxmetric.estimators.scaling import ViewScaling, warn_of_uneven_scales
-from cvxmetric.estimators.training import Block, FeatureMap, Training
+from cvxmetric.estimators.missing import ViewImputer
+from cvxmetric.estimators.pairs import (
+    MOST_PAIRS,
+    all_pairs,
+    neighbour_pairs,
+    random_pairs,
+    stratified_sample,
+)
+from cvxmetric.estimators.preparation import EIGH_FLOPS, Reduction, fitted_scalings
+from cvxmetric.estimators.scaling import scale_by_view, warn_of_uneven_scales
+from cvxmetric.estimators.training import Block, FeatureMap, Posed, Training
+from cvxmetric.estimators.views import Samples, read_views
 from cvxmetric.formulations.checks import Array, Indices, as_count, as_labels, as_pairs
-from cvxmetric.formulations.operators.differences import chunks
-from cvxmetric.formulations.operators.principal_axes import principal_axes
-from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers.driver import Callback, solve
+from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.registry import SolverLike
-from cvxmetric.solvers.solution import Record, Solution
+from cvxmetric.solvers.solution import Solution, Status
 
-DENSE_ENTRY_LIMIT = 400_000_000  # of sparse input, which centring makes dense: 3 GiB
-SECONDS_BETWEEN_REPORTS = 1.0
+IMPORTANCE_SAMPLES = 2_000  # their variances are within a few percent of all samples'
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
 @dataclass(eq=False, repr=False)
-class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+class MetricLearner(LearnedMetric):
     """A transformer whose Euclidean distances are those of a learned metric.
 
-    A subclass lists its parameters as annotated class attributes, and implements `_learn`.
+    A subclass lists its parameters as annotated class attributes, describes them in its docstring,
+    and implements `_pose`, or `_learn` if it poses no problem.
+
+    Parameters
+    ----------
+    views : list of int or mapping
+        The widths of the views that stand side by side in X, or a mapping from each view's name
+        to its width or its columns (names, positions or a slice). None is one view, or those of
+        a list or mapping X.
+    scale : bool or {"columns", "rows"}, or a list or mapping of them by view
+        "columns" standardises a view and "rows" gives its rows unit length; then its mean squared
+        distance is made 1. True is "rows" if more than half of the view is zero, else "columns".
+        False only centres it.
+    max_features : int or None
+        Keep this many principal components of each view, or of all together if the method has
+        one metric. Sparse input then stays sparse.
+    missing_views : bool
+        Accept samples whose whole view is NaN, and predict that view from their others.
+    unlabelled : label or None
+        The value of y that marks a sample without a class. Such rows are in no pair or triplet,
+        but count for scaling and principal components.
+    solver : str, Solver or callable
+        As in `cvxmetric.solve`.
+    tol : float
+        The proved relative gap at which the solver stops.
+    max_iter : int or None
+        The most iterations of the solver.
+    max_time : float or None
+        Seconds for the whole fit. If they are too few to start solving, fewer components,
+        samples or pairs are used, with a warning.
+    warm_start : bool
+        On the same data, draw the last fit's pairs again and start from its solution.
+    random_state : int, Generator, RandomState or None
+        The seed of the pairs and of other draws.
+    verbose : bool
+        Print progress on standard error.
+    verbose_feature_names_out : bool
+        Begin each output column's name with that of its view.
+
+    Attributes
+    ----------
+    factors_ : list of ndarray
+        One F a view, whose metric on the scaled features is F F'; one in all if the method has
+        one metric.
+    metrics_ : list of ndarray
+        Those square matrices, built when asked for.
+    components_ : ndarray of shape (coordinates, features)
+        The linear map in the original units, as in metric-learn.
+    view_importances_ : ndarray of shape (views,)
+        Each view's share of the mean squared learned distance between training samples.
+    view_names_ : list of str
+        The views' names.
+    widths_ : list of int
+        The views' widths.
+    scalings_ : list
+        Each view's scaling.
+    problem_ : Problem
+        The problem that was posed. It holds the scaled training data.
+    solution_ : Solution
+        Its answer, with the status and the proved gap.
+    n_iter_ : int
+        The solver's iterations, or 1 if it needed none.
+    n_features_in_ : int
+        The number of columns in X.
     """
 
-    views: Sequence[int] | None = None
+    views: Sequence[int] | Mapping[Any, Any] | None = None
     _: KW_ONLY
-    scale: bool = True
+    scale: Any = True
     max_features: int | None = None
+    missing_views: bool = False
+    unlabelled: Any = None
     solver: SolverLike = "auto"
     tol: float = 1e-4
     max_iter: int | None = None
     max_time: float | None = None
+    warm_start: bool = False
     random_state: Any = None
     verbose: bool = False
+    verbose_feature_names_out: bool = False
 
     our_reading: ClassVar[bool] = False  # True: we could not check the method against its paper
     _joint: ClassVar[bool] = False  # one factor on the views side by side, not one a view
     _reduce_to_span: ClassVar[bool] = True  # False: the method is at home with wide views
+    _kernel: ClassVar[bool] = False  # True: the metric acts on the output of `_feature_map`
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         dataclass(eq=False, repr=False, kw_only=True)(cls)
-
-    @abstractmethod
-    def _learn(self, data: Training) -> Sequence[Array]:
-        """Pose the problem, `_solve` it, and return F_k with M_k = F_k F_k' for each block."""
-
-    def _feature_map(self, scaled: Array, rng: np.random.Generator) -> FeatureMap | None:
-        """A picklable non-linear map of one block, fitted here; the metric acts on its output."""
-        return None
+        inherit_docstring(cls)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from class labels. X is the views side by side, or a list of them."""
-        return self._fit(X, y, None)
+        """Learn from class labels.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame, or a list or mapping of views
+            The samples. An array of shape (count, 2, features) holds pairs, as in metric-learn.
+        y : array of shape (samples,)
+            The classes or, for pairs, +1 or True where they are similar.
+
+        Returns
+        -------
+        self
+        """
+        if holds_pairs(X):
+            samples, pairs = distinct_samples(X, 2, "pairs")
+            return self.fit_pairs(samples, pairs, pair_signs(y, len(pairs)))
+        return self._fit(X, y=y)
 
     def fit_pairs(self, X: Any, pairs: Any, labels: Any) -> Self:
-        """Learn from pairs of row numbers, labelled +1 (similar) or -1 (dissimilar)."""
-        return self._fit(X, None, (pairs, labels))
+        """Learn from pairs of your own.
 
-    def transform(self, X: Any) -> Array:
-        """Coordinates in which the learned distance is Euclidean."""
-        check_is_fitted(self)
-        return self._embed(split_views(self, X, self.widths_, reset=False))
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame, or a list or mapping of views
+            The samples.
+        pairs : array of shape (count, 2)
+            Row numbers in X.
+        labels : array of shape (count,)
+            +1 for a similar pair, -1 for a dissimilar one.
 
-    def pair_distance(self, X: Any, pairs: Any) -> Array:
-        """The learned distance, not squared, between the two rows of X in each pair."""
-        check_is_fitted(self)
-        points = self._embed(split_views(self, X, self.widths_, reset=False))
-        first, second = as_pairs(pairs, len(points)).T
-        parts = chunks(len(first), points.shape[1])
-        return np.concatenate(
-            [np.linalg.norm(points[first[p]] - points[second[p]], axis=1) for p in parts]
-        )
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, pairs=pairs, labels=labels)
 
     @property
     def additions(self) -> list[str]:
@@ -104,133 +185,187 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
         The scaling of the views is not listed: every method and every rival gets the same.
         """
-        reduced = {f"PCA to {self.max_features} features": self.max_features is not None}
-        return [step for step, on in (self._own_steps() | reduced).items() if on]
-
-    def _own_steps(self) -> dict[str, bool]:
-        """Each step that we add to this method, and whether it is on."""
-        return {}
-
-    @property
-    def metrics_(self) -> list[Array]:
-        """The square matrices F F' of `factors_`, on the scaled features. Built when asked for."""
-        check_is_fitted(self)
-        return [factor @ factor.T for factor in self.factors_]
-
-    def __dir__(self) -> list[str]:
-        # Notebooks and scikit-learn's display read every attribute that is listed.
-        return [name for name in super().__dir__() if name != "metrics_"]
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "factors_")
+        shared = {
+            f"PCA to {self.max_features} features": self.max_features is not None,
+            "missing views predicted": self.missing_views,
+        }
+        return [step for step, on in (self._own_steps() | shared).items() if on]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.input_tags.sparse = True
         return tags
 
-    def _solve(self, problem: Problem, **overrides: Any) -> Solution:
+    def _pose(self, data: Training) -> Posed:
+        """The method's problem, not yet solved."""
+        raise NotImplementedError(f"{type(self).__name__} poses no problem")
+
+    def _learn(self, data: Training) -> Sequence[Array]:
+        """F_k with M_k = F_k F_k' for each block."""
+        posed = self._pose(data)
+        return posed.factors(self._solve(posed, data))
+
+    def _own_steps(self) -> dict[str, bool]:
+        """Each step that we add to this method, and whether it is on."""
+        return {}
+
+    def _feature_map(self, block: Block, data: Training, most: int | None) -> FeatureMap:
+        """A picklable non-linear map of one view, fitted here, with at most `most` outputs."""
+        raise NotImplementedError
+
+    def _set_up_flops(self, n: int, width: int) -> float:
+        """About the work on one block until a solver has made a few iterations."""
+        return 20.0 * n * width**2 + 10.0 * EIGH_FLOPS * width**3
+
+    def _solve(
+        self, posed: Posed, data: Training, planned_stop: bool = False, **overrides: Any
+    ) -> Solution:
         """Solve with this estimator's settings, and keep `problem_`, `solution_` and `n_iter_`."""
-        settings = {name: getattr(self, name) for name in ("solver", "tol", "max_iter", "max_time")}
-        settings["callback"] = self._progress()
-        solution = solve(problem, **(settings | overrides))
-        self.problem_: Any = problem
+        settings = {name: getattr(self, name) for name in ("solver", "tol", "max_iter")}
+        settings["start"] = solving.warm_start(posed.problem, data.previous) or posed.start
+        settings["callback"] = solving.progress(self._say)
+        solution = run(posed.problem, max_time=data.budget.for_solver, **(settings | overrides))
+        self.problem_: Any = posed.problem
         self.solution_, self.n_iter_ = solution, max(solution.iterations, 1)
-        self._say(
-            f"{solution.status} after {solution.iterations} iterations of {solution.solver}, "
-            f"objective {solution.objective:.6g}, gap {solution.gap:.2g}"
-        )
+        self._say(solving.ending(solution))
+        if not (solution.converged or (planned_stop and solution.status is Status.ITERATION_LIMIT)):
+            solving.warn_of_ending(type(self).__name__, solution, self.tol)
         return solution
 
     def _say(self, text: str) -> None:
         if self.verbose:
             print(f"{type(self).__name__}: {text}", file=sys.stderr, flush=True)
 
-    def _progress(self) -> Callback:
-        last = -math.inf
-
-        def report(r: Record) -> None:
-            nonlocal last
-            if time.perf_counter() - last >= SECONDS_BETWEEN_REPORTS:
-                last = time.perf_counter()
-                self._say(f"iteration {r.iteration}, objective {r.objective:.6g}, gap {r.gap:.2g}")
-
-        return report
-
-    def _fit(self, X: Any, y: Any, given: tuple[Any, Any] | None) -> Self:
-        self._forget()
+    def _fit(self, X: Any, **guidance: Any) -> Self:
         try:
-            data = self._prepare(split_views(self, X, self.views, reset=True), y, given)
+            data = self._prepare(X, **guidance)
             factors = self._learn(data)
-            if not self.scale and hasattr(self, "solution_") and not self.solution_.converged:
-                warn_of_uneven_scales(data.raw)
             self._blocks_ = [replace(block, basis=None) for block in data.blocks]
             lifted = (b.lifted(f) for b, f in zip(data.blocks, factors, strict=True))
-            # Pickling makes a strided array contiguous, and BLAS would then round differently.
+            # Storing makes a strided array contiguous, and BLAS would then round differently.
             self.factors_ = [np.ascontiguousarray(factor) for factor in lifted]
+            step = -(-len(data) // IMPORTANCE_SAMPLES)
+            variances = self._view_variances([view[::step] for view in data.raw])
+            self.view_importances_ = variances / (variances.sum() or 1.0)
+            self._warn_of_causes(data)
         except BaseException:
             self._forget()
             raise
         return self
 
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_")]:
+    def _warn_of_causes(self, data: Training) -> None:
+        choices = scale_by_view(self.scale, self._layout_.names)
+        unscaled = [view for view, how in zip(data.raw, choices, strict=True) if not how]
+        if unscaled and hasattr(self, "solution_") and not self.solution_.converged:
+            warn_of_uneven_scales(unscaled)
+        if data.budget.cuts:
+            warn(
+                f"max_time={self.max_time:g} is too short for all the data, so "
+                f"{type(self).__name__} used {' and '.join(data.budget.cuts)}",
+                ConvergenceWarning,
+            )
+
+    def _forget(self) -> dict[str, Any]:
+        """Remove what the last fit left, and return it."""
+        fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        for name in fitted:
             delattr(self, name)
+        return fitted
 
-    def _prepare(self, raw: list[Matrix], y: Any, given: tuple[Any, Any] | None) -> Training:
-        n = raw[0].shape[0]
-        if given is None:
-            y = class_numbers(y, n)
-            if lonely := np.count_nonzero(np.bincount(y) == 1):
-                warnings.warn(
-                    f"{lonely} of the classes in y have only 1 sample, which has no similar pair",
-                    stacklevel=4,
-                )
+    def _prepare(self, X: Any, **guidance: Any) -> Training:
+        """The training data, with `y`, `pairs` and `labels`, or `triplets` as its guidance."""
+        last = self._forget()
+        budget = Budget.of(self.max_time)
+        for name in ("missing_views", "warm_start", "verbose_feature_names_out"):
+            as_flag(getattr(self, name), name)
+        if not (self.warm_start and "solution_" in last):
+            last.clear()
+        seeded = isinstance(self.random_state, int | np.integer) or "_first_rng_" not in last
+        rng = generator(self.random_state) if seeded else last["_first_rng_"]
+        self._first_rng_ = copy.deepcopy(rng)
+        previous = (last["problem_"], last["solution_"]) if last else None
+
+        samples = read_views(self, X)
+        self._layout_, self.widths_ = samples.layout, list(samples.layout.widths)
+        data = _guided(samples, rng, self.unlabelled, **guidance)
+        return self._with_blocks(samples, replace(data, budget=budget, previous=previous))
+
+    def _groups(self, n_views: int) -> list[tuple[int, ...]]:
+        """The views of each block."""
+        return [tuple(range(n_views))] if self._joint else [(k,) for k in range(n_views)]
+
+    def _with_blocks(self, samples: Samples, data: Training) -> Training:
+        names = samples.layout.names
+        choices = scale_by_view(self.scale, names)
+        reduction, count = Reduction(
+            self._groups(len(names)),
+            None if self.max_features is None else as_count(self.max_features, "max_features"),
+            self._reduce_to_span,
+            self._kernel,
+            self._set_up_flops,
+        ).within(data.budget, samples.views, may_drop=data.y is not None)
+        used = None
+        if count < len(samples):
+            data = data.with_fewer_samples(count)
+            used = data.rows
+            data.budget.cuts.append(f"{len(data.classes):,} of the {len(samples):,} samples")
+        raw = reduction.stored_for_work(samples.checked(self.missing_views, used))
+        self.scalings_ = fitted_scalings(raw, choices, names)
+        self._imputer_ = ViewImputer.fit(raw, self.scalings_) if self.missing_views else None
+        data = replace(data, raw=self._imputer_.completed(raw) if self._imputer_ else raw)
+
+        blocks = [Block(g, tuple(self.scalings_[k] for k in g)) for g in reduction.groups]
+        if self._kernel:
+            most = reduction.most
+            blocks = [replace(b, feature_map=self._feature_map(b, data, most)) for b in blocks]
         else:
-            pairs = as_pairs(given[0], n)
-            given = pairs, as_labels(given[1], len(pairs))
-        entries = sum(math.prod(view.shape) for view in raw if sparse.issparse(view))
-        if entries > DENSE_ENTRY_LIMIT:
-            raise ValueError(
-                f"sparse X has {entries:,} entries once centred; the limit is "
-                f"{DENSE_ENTRY_LIMIT:,}: keep fewer columns, with TruncatedSVD for example"
-            )
-        rng = generator(self.random_state)
-        self.widths_ = [view.shape[1] for view in raw]
-        scaling = ViewScaling.fit if as_flag(self.scale, "scale") else ViewScaling.centring
-        self.scalings_ = [scaling(dense(view)) for view in raw]
-        groups = [tuple(range(len(raw)))] if self._joint else [(k,) for k in range(len(raw))]
-        return Training(raw, [self._block(raw, group, rng) for group in groups], rng, y, given)
+            blocks = [reduction.block(data.raw, block) for block in blocks]
+        if used is None and data.rows is not None:
+            data = replace(data, raw=[view[data.rows] for view in data.raw])
+        return replace(data, blocks=blocks)
 
-    def _block(self, raw: list[Matrix], group: tuple[int, ...], rng: np.random.Generator) -> Block:
-        most = None if self.max_features is None else as_count(self.max_features, "max_features")
-        block = Block(group, tuple(self.scalings_[k] for k in group))
-        features = block.features(raw)
-        if (feature_map := self._feature_map(features, rng)) is not None:
-            return replace(block, feature_map=feature_map)
-        n, width = features.shape
-        if (self._reduce_to_span and width >= n) or (most is not None and width > most):
-            return replace(block, basis=principal_axes(features, most))
-        return block
 
-    @property
-    def _n_features_out(self) -> int:
-        return max(sum(factor.shape[1] for factor in self.factors_), 1)
+inherit_docstring(MetricLearner)
 
-    def _embed(self, views: list[Matrix]) -> Array:
-        """The zero metric gives one column of zeros, which later pipeline steps accept."""
-        points = np.zeros((views[0].shape[0], self._n_features_out))
-        for rows in chunks(len(points), self.n_features_in_, least=512):
-            part = [view[rows] for view in views]
-            mapped = np.hstack(
-                [b.features(part) @ f for b, f in zip(self._blocks_, self.factors_, strict=True)]
-            )
-            points[rows, : mapped.shape[1]] = mapped
-        return points
+
+def _guided(samples: Samples, rng: np.random.Generator, marker: Any, **given: Any) -> Training:
+    """Training data that has no blocks yet, with its checked classes, pairs or triplets."""
+    data, n = Training(samples.views, [], rng), len(samples)
+    if "triplets" in given:
+        return replace(data, triplets=as_pairs(given["triplets"], n, "triplets", width=3))
+    if "pairs" in given:
+        pairs = as_pairs(given["pairs"], n)
+        return replace(data, given=(pairs, as_labels(given["labels"], len(pairs))))
+    y = given["y"]
+    if samples.reordered and row_index(y) is not None and samples.index.isin(y.index).all():
+        y = y.loc[samples.index]
+    rows, classes = labelled_rows(y, n, marker)
+    if lonely := np.count_nonzero(np.bincount(classes) == 1):
+        warn(f"{lonely} of the classes in y have only 1 sample, which has no similar pair")
+    return replace(data, y=classes, rows=rows if len(rows) < n else None)
 
 
 class PairLearner(MetricLearner):
-    """A method that learns from similar and dissimilar pairs."""
+    """A method that learns from similar and dissimilar pairs.
+
+    Parameters
+    ----------
+    pairs : {"random", "neighbors", "all"}
+        How `fit` draws pairs from the classes: at random, half of them similar; each sample with
+        its nearest of the same class and of others; or all. A random pair may be drawn again,
+        which gives the few similar pairs their half of the weight.
+    n_pairs : int or None
+        The most pairs to draw. None suits the method and the number of classes.
+    n_neighbors : int
+        Neighbours of each kind, for ``pairs="neighbors"``.
+
+    Attributes
+    ----------
+    pairs_ : ndarray of shape (count, 2)
+        The pairs that were used, as row numbers in X.
+    pair_labels_ : ndarray of shape (count,)
+        +1 for a similar pair, -1 for a dissimilar one.
+    """
 
     pairs: str = "random"
     n_pairs: int | None = None
@@ -239,35 +374,50 @@ class PairLearner(MetricLearner):
     _pair_limit: ClassVar[int] = MOST_PAIRS
 
     def _default_n_pairs(self, data: Training) -> int:
-        """The literature's 40 c (c - 1) for c classes, kept within sensible bounds."""
+        """The literature's 40 c (c - 1) for c classes, but enough for two and quick for many."""
         c = int(data.classes.max()) + 1
         return min(max(40 * c * (c - 1), 1_000), 50_000)
 
-    def _pairs(self, data: Training, near: Sequence[Array] = ()) -> tuple[Indices, Array]:
+    def _pair_flops(self, widths: Sequence[int]) -> float:
+        """About the work on one pair until a solver has made some iterations."""
+        return 40.0 * sum(FLOPS_AN_ENTRY * (width + 10) + width**2 for width in widths)
+
+    def _pairs(
+        self, data: Training, near: Sequence[Array] = (), widths: Sequence[int] = ()
+    ) -> tuple[Indices, Array]:
         """The user's pairs and labels or those drawn from y, kept as `pairs_`, `pair_labels_`.
 
-        Neighbours are found in the views `near`, or else in those of `data`.
+        Neighbours are found in the views `near`, or else in those of `data`. The solver measures
+        pairs in blocks of these `widths`, or else of those views' own.
         """
         if data.given is not None:
             self._refuse_many(len(data.given[0]), "pass fewer")
-        self.pairs_, self.pair_labels_ = data.given or self._draw(data, near)
-        self._say(f"{len(self.pairs_):,} pairs of {len(data):,} samples")
-        return self.pairs_, self.pair_labels_
+        pairs, labels = data.given or self._draw(data, near)
+        each = self._pair_flops(widths or [view.shape[1] for view in near or data.views])
+        count = data.budget.most(len(pairs), FEWEST_PAIRS, lambda count: count * each, share=1)
+        if count < len(pairs):
+            kept = stratified_sample((labels > 0).astype(np.intp), count, data.rng)
+            data.budget.cuts.append(f"{len(kept):,} of the {len(pairs):,} pairs")
+            pairs, labels = pairs[kept], labels[kept]
+        self.pairs_, self.pair_labels_ = pairs if data.rows is None else data.rows[pairs], labels
+        self._say(f"{len(pairs):,} pairs of {len(data):,} samples")
+        return pairs, labels
 
     def _draw(self, data: Training, near: Sequence[Array]) -> tuple[Indices, Array]:
-        n, k = len(data), as_count(self.n_neighbors, "n_neighbors")
+        y, k = data.classes, as_count(self.n_neighbors, "n_neighbors")
         count = as_count(
             self._default_n_pairs(data) if self.n_pairs is None else self.n_pairs, "n_pairs", 2
         )
+        existing = len(y) * (len(y) - 1) // 2
         if self.pairs == "all":
-            self._refuse_many(n * (n - 1) // 2, "use pairs='random' and set n_pairs")
-            return all_pairs(data.classes)
+            self._refuse_many(existing, "use pairs='random' and set n_pairs")
+            return all_pairs(y)
         if self.pairs == "random":
             self._refuse_many(count, "lower n_pairs")
-            return random_pairs(data.classes, count, data.rng)
+            return random_pairs(y, count, data.rng)
         if self.pairs == "neighbors":
-            self._refuse_many(min(count, 2 * k * n), "lower n_pairs or n_neighbors")
-            return neighbour_pairs(near or data.views, data.classes, k, count, data.rng)
+            self._refuse_many(min(count, 2 * k * len(y)), "lower n_pairs or n_neighbors")
+            return neighbour_pairs(near or data.views, y, k, count, data.rng, data.budget)
         raise ValueError(f"pairs must be 'random', 'neighbors' or 'all', not {self.pairs!r}")
 
     def _refuse_many(self, count: int, remedy: str) -> None:

@@ -12,20 +12,37 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, optimize
 
+from cvxmetric.estimators.budget import FLOPS_AN_ENTRY
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.operators.principal_axes import principal_axes
+from cvxmetric.formulations.operators.principal_axes import SKETCH_SIDE, principal_axes
 
-MOST_CODES = 100  # rows spent on the classes
-RIDGE = 0.8  # times the mean squared length of a centred sample
+# The ridge, the first weights and the two priors were chosen for held-out accuracy on the nine data
+# sets of docs/results.md.
+RIDGE = 0.8  # times the mean squared length of a centred sample, so it has no unit
 FIRST_WEIGHTS = (10.0, 2.0)  # of all regressions together, and of all principal maps
-QUERIES, NEIGHBOURS = 400, 2000  # the most samples that weigh the maps
-MOST_DISTANCES = 30_000_000
-AGREEMENT, ANCHORING = 2.0, 0.04  # pull of a log weight to its kind's mean, and to its first value
-OUTLIER = 0.02  # a query that is right with less than this chance hardly counts
+SPREAD_PRECISION = (
+    2.0  # of the prior on a log weight about its kind's mean: few queries, many views
+)
+FIRST_PRECISION = (
+    0.04  # about its first value: weak, but it keeps separable classes' weights finite
+)
+
+AXES = 20  # principal axes a view, beside the regression: `HierarchicalMetric`'s default
+MOST_CODES = 100  # rows spent on the classes; a random projection keeps more classes apart
+QUERIES, NEIGHBOURS = 400, 2000  # the most samples that weigh the maps: ample for 2K numbers
+MOST_DISTANCES = 30_000_000  # 240 MB
+OUTLIER = 0.02  # a query that is right with less than this probability hardly counts
+LEAST_EXPONENT = -50  # smaller probabilities change no sum, and would underflow slowly
 
 
 def code_length(y: Indices) -> int:
     return min(int(y.max()), MOST_CODES)
+
+
+def start_flops(n: int, width: int) -> float:
+    """About the work for one view: two Gram matrices, their factors, and the distances."""
+    tables = 100 * FLOPS_AN_ENTRY * min(n, QUERIES) * min(n, NEIGHBOURS) / 4
+    return 3.0 * n * width**2 + width**3 + 10.0 * min(width, SKETCH_SIDE) ** 3 + tables
 
 
 def discriminant_start(
@@ -92,16 +109,16 @@ def map_weights(distances: Array, y: Indices) -> Array:
         weights = np.exp(position)
         mixed = (weights @ flat).reshape(same.shape)
         mixed[own, own] = np.inf
-        chances = np.exp(np.maximum(mixed.min(axis=1, keepdims=True) - mixed, -50))
-        chances /= chances.sum(axis=1, keepdims=True)
-        right = np.vecdot(chances, same)[:, None]
-        slopes = weights * (flat @ (chances * (same - right) / (right + OUTLIER)).ravel())
+        probabilities = np.exp(np.maximum(mixed.min(axis=1, keepdims=True) - mixed, LEAST_EXPONENT))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        right = np.vecdot(probabilities, same)[:, None]
+        gradient = weights * (flat @ (probabilities * (same - right) / (right + OUTLIER)).ravel())
         apart, moved = logs - logs.mean(axis=1, keepdims=True), logs - first
-        prior = AGREEMENT * np.vdot(apart, apart) + ANCHORING * np.vdot(moved, moved)
-        pull = AGREEMENT * apart + ANCHORING * moved
-        return float(prior / 2 - np.log(right + OUTLIER).sum()), slopes + pull.ravel()
+        prior = SPREAD_PRECISION * np.vdot(apart, apart) + FIRST_PRECISION * np.vdot(moved, moved)
+        prior_gradient = SPREAD_PRECISION * apart + FIRST_PRECISION * moved
+        return float(prior / 2 - np.log(right + OUTLIER).sum()), gradient + prior_gradient.ravel()
 
-    options = {"maxiter": 25, "ftol": 1e-3}
+    options = {"maxiter": 25, "ftol": 1e-3}  # a weight matters only to a few percent
     found = optimize.minimize(cost, first.ravel(), jac=True, method="L-BFGS-B", options=options)
     return np.exp(found.x).reshape(kinds, K)
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import math
-import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from cvxmetric.estimators.base import PairLearner
-from cvxmetric.estimators.discriminant_start import code_length, discriminant_start
-from cvxmetric.estimators.scaling import ViewScaling
+from cvxmetric.estimators.discriminant_start import (
+    AXES,
+    code_length,
+    discriminant_start,
+    start_flops,
+)
+from cvxmetric.estimators.inputs import as_flag, warn
+from cvxmetric.estimators.last_iterate import LastIterate
 from cvxmetric.estimators.stopping import Hits, clear_best, held_out, neighbour_hits, pair_hits
-from cvxmetric.estimators.training import Block, Training
-from cvxmetric.formulations.checks import Array, as_count, as_number
+from cvxmetric.estimators.training import Posed, Training
+from cvxmetric.formulations.checks import Array, as_count
 from cvxmetric.formulations.hierarchical.problem import (
     Factors,
     HierarchicalMetric,
@@ -27,6 +29,7 @@ from cvxmetric.formulations.hierarchical.problem import (
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.hierarchical import for_whole_problem
 from cvxmetric.solvers.hierarchical.algorithm1 import Algorithm1
+from cvxmetric.solvers.solution import Solution
 from cvxmetric.solvers.threads import blas_threads_for
 
 Trial = tuple[HierarchicalMetric, Factors | None, Callable[[Array], Hits]]  # a start and a judge
@@ -36,28 +39,49 @@ PUBLISHED: dict[str, Any] = {
     "pairs": "random",
     "early_stopping": False,
     "solver": "subgradient",
-    "max_iter": 100,
+    "max_iter": 100,  # the paper gives no T, and says that a few iterations converge
 }
-AXES = 20  # principal axes a view in the default start
-TOTAL_COST = 1e4  # the default C times the number of pairs
-FIRST_STOP = {"discriminant": 2, "pca": 20}  # iterations
-FEWEST_HELD = 20
-TRIAL_SAMPLES, TRIAL_PAIRS = 4_000, 30_000  # the most that choose the stop
+TOTAL_COST = 1e4  # the default C times the number of pairs: the loss then outweighs the trace
+FIRST_STOP = {"discriminant": 2, "pca": 20}  # iterations: a start that knows the classes needs few
+FEWEST_HELD = 20  # fewer held-out cases cannot tell two stops apart
+TRIAL_SAMPLES, TRIAL_PAIRS = 4_000, 30_000  # the most that choose the stop, for speed
+TRIAL_SHARE = 1 / 3  # of the time left: the fit itself repeats the trial's work on more data
+MOST_NEIGHBOUR_PAIRS = 50_000  # by default; finding them takes seconds
 
 
 class HM3L(PairLearner):
     """Hierarchical multimodal metric learning (Zhang, Patel and Chellappa, CVPR 2017).
 
-    View k gets the metric P_k' M P_k, from `HierarchicalMetric` with these `n_components`, `gamma`,
-    `mu`, `beta`, `C` (None: 10,000 / pairs) and `alpha`. `transform` sets the L P_k x_k side by
-    side, where M = L'L.
+    View k gets the metric P_k' M P_k, from `HierarchicalMetric` (eq. 5). `transform` sets the
+    L P_k x_k side by side, where M = L'L. So a squared distance after it is K times eq. 1's, which
+    averages over the K views.
 
-    `init` is "discriminant" (see `discriminant_start`) or the paper's "pca", which `fit_pairs`
-    always uses. A stationary point has a low rank and classifies poorly, so `early_stopping` ends
-    the run after a few iterations, and after more where held-out training data favours that.
-    `solution_.status` is then `iteration_limit`, without a warning. A `max_iter` overrides it.
+    The defaults are not the paper's method: see `published` and `additions`.
 
-    `solver` is a solver of the whole problem, or of the M-step, which then runs in `alternating`.
+    Parameters
+    ----------
+    n_components : int or None
+        The side of M. None is 20, plus the number of classes less one.
+    gamma : float
+        The price of the projections' squared norms.
+    mu : float
+        The squared distance that similar pairs should stay within.
+    beta : float
+        The squared distance that dissimilar pairs should stay beyond.
+    C : float or None
+        The price of a pair's hinge loss. None is 10,000 over the number of pairs.
+    alpha : float
+        The similar pairs' share of that price.
+    init : {"discriminant", "pca"}
+        Our start from a ridge regression of the classes, or the paper's, which `fit_pairs`
+        always uses.
+    early_stopping : bool
+        End after a few iterations, and after more where held-out training data favours that:
+        a stationary point has a low rank and classifies poorly. `solution_.status` is then
+        `iteration_limit`, without a warning. A `max_iter` overrides it.
+    solver : str, Solver or callable
+        A solver of the whole problem, or of the M-step, which then runs in `alternating`. The fit
+        does not seek the global lower bound; `problem_.prior_bound()` does.
     """
 
     n_components: int | None = None
@@ -73,7 +97,23 @@ class HM3L(PairLearner):
 
     @classmethod
     def published(cls, views: Any = None, **overrides: Any) -> Self:
-        """The paper's method: 100 iterations of Algorithm 1 from PCA, on random pairs."""
+        """The paper's method: 100 iterations of Algorithm 1 from PCA, on random pairs.
+
+        The paper gives no step size. By default it adapts, and the best iterate is kept. With
+        ``solver=cvxmetric.solvers.Algorithm1(step=eta)`` it is fixed, and the last is kept.
+
+        Parameters
+        ----------
+        views : list of int or mapping, optional
+            As in the constructor.
+        **overrides
+            Any other parameters. `additions` tells whether they bring in a step of ours.
+
+        Returns
+        -------
+        HM3L
+            Not fitted.
+        """
         return cls(views, **(PUBLISHED | overrides))
 
     def _own_steps(self) -> dict[str, bool]:
@@ -85,50 +125,62 @@ class HM3L(PairLearner):
             "another solver than Algorithm 1": not (named or isinstance(self.solver, Algorithm1)),
         }
 
-    def _learn(self, data: Training) -> list[Array]:
+    def _learn(self, data: Training) -> Sequence[Array]:
         if not isinstance(self.init, str) or self.init not in FIRST_STOP:
             raise ValueError(f"init must be 'discriminant' or 'pca', not {self.init!r}")
-        if not isinstance(self.early_stopping, bool | np.bool_):
-            raise ValueError(f"early_stopping must be True or False, not {self.early_stopping!r}")
+        as_flag(self.early_stopping, "early_stopping")
         solver, views = for_whole_problem(self.solver), list(data.each_view())
+        as_published = not any(self._own_steps().values())
+        if as_published and isinstance(solver, Algorithm1) and solver.step is not None:
+            solver = LastIterate(solver.step)
         with blas_threads_for(len(data) * max(view.shape[1] for view in views) ** 2):
-            limits = self._planned_limits(data, views) if self._stops_early() else {}
-            problem, start = self._pose(data, views)
-            with warnings.catch_warnings():
-                if self._stops_early() or not any(self._own_steps().values()):
-                    warnings.filterwarnings("ignore", ".*iteration_limit", ConvergenceWarning)
-                solution = self._solve(problem, solver=solver, start=start, **limits)
-        W = problem.product(solution.x)
-        if not W.any():
-            warnings.warn(
-                "HM3L learned the zero metric: raise C, and check that dissimilar pairs differ",
-                stacklevel=4,
-            )
-        return [block.T for block in problem.hinges.split(W)]
+            steps = self._best_stop(data, views) if self._stops_early() else self.max_iter
+            posed = self._pose(data, views)
+            quick = posed._replace(problem=_without_bound(posed.problem))
+            planned = self._stops_early() or as_published
+            self._solve(quick, data, planned, solver=solver, max_iter=steps)
+            if isinstance(solver, LastIterate):
+                self.solution_ = solver.ended(quick.problem, self.solution_, self.tol)
+        self.problem_ = posed.problem
+        return posed.factors(self.solution_)
+
+    def _pose(self, data: Training, views: list[Array] | None = None) -> Posed:
+        problem, start = self._problem(data, views or list(data.each_view()))
+
+        def factors(solution: Solution) -> list[Array]:
+            if not (W := problem.product(solution.x)).any():
+                warn(
+                    "HM3L learned the zero metric: raise C, and check that dissimilar pairs differ"
+                )
+            return [part.T for part in np.hsplit(W, np.cumsum(problem.widths)[:-1])]
+
+        return Posed(problem, factors, start)
+
+    def _problem(
+        self, data: Training, views: list[Array]
+    ) -> tuple[HierarchicalMetric, Factors | None]:
+        """The problem and its start. To save memory, `views` is emptied as it is copied."""
+        d, maps, mined_in = self._dimension(data, views), None, views
+        if self.init == "discriminant" and data.y is not None:
+            maps = discriminant_start(views, data.y, d, data.rng)
+            mined_in = [view @ factor for view, factor in zip(views, maps, strict=True)]
+        pairs, labels = self._pairs(data, mined_in, widths=[d] * len(views))
+        problem = HierarchicalMetric(
+            (views.pop(0) for _ in range(len(views))), pairs, labels, d, self.gamma, self.mu,
+            self.beta, TOTAL_COST / len(pairs) if self.C is None else self.C, self.alpha,
+        )  # fmt: skip
+        if maps is None:
+            return problem, None
+        return problem, problem.balanced(problem.hinges.between_thresholds(np.vstack(maps).T))
 
     def _stops_early(self) -> bool:
         return self.early_stopping and self.max_iter is None
 
     def _default_n_pairs(self, data: Training) -> int:
-        return 50_000 if self.pairs == "neighbors" else super()._default_n_pairs(data)
+        return MOST_NEIGHBOUR_PAIRS if self.pairs == "neighbors" else super()._default_n_pairs(data)
 
-    def _pose(
-        self, data: Training, views: list[Array]
-    ) -> tuple[HierarchicalMetric, Factors | None]:
-        """The problem and its start. To save memory, `views` is emptied as it is copied."""
-        d, factors, mined_in = self._dimension(data, views), None, views
-        if self.init == "discriminant" and data.y is not None:
-            factors = discriminant_start(views, data.y, d, data.rng)
-            mined_in = [view @ factor for view, factor in zip(views, factors, strict=True)]
-        pairs, labels = self._pairs(_seen_as(data, mined_in))
-        problem = HierarchicalMetric(
-            (views.pop(0) for _ in range(len(views))), pairs, labels, d, self.gamma, self.mu,
-            self.beta, TOTAL_COST / len(pairs) if self.C is None else self.C, self.alpha,
-            bound_effort=0 if self._stops_early() else 1,
-        )  # fmt: skip
-        if factors is None:
-            return problem, None
-        return problem, problem.balanced(problem.hinges.between_thresholds(np.vstack(factors).T))
+    def _set_up_flops(self, n: int, width: int) -> float:
+        return start_flops(n, width)
 
     def _dimension(self, data: Training, views: Sequence[Array]) -> int:
         widths = [view.shape[1] for view in views]
@@ -139,25 +191,28 @@ class HM3L(PairLearner):
         refuse_many_components(d, len(data), widths)
         return d
 
-    def _planned_limits(self, data: Training, views: list[Array]) -> dict[str, Any]:
-        """`max_iter` from a trial run, which may take half of `max_time`, and the time left."""
-        seconds = math.inf if self.max_time is None else self.max_time
-        seconds, began = as_number(seconds, "max_time", most=math.inf), time.perf_counter()
-        count = FIRST_STOP["pca" if data.y is None else self.init]
+    def _best_stop(self, data: Training, views: list[Array]) -> int:
+        """The number of iterations that a trial on part of the training data favours."""
+        first, budget = FIRST_STOP["pca" if data.y is None else self.init], data.budget
+        set_up = sum(start_flops(min(len(view), TRIAL_SAMPLES), view.shape[1]) for view in views)
+        if not budget.affords(2 * set_up, TRIAL_SHARE):
+            return first
+        data = replace(data, budget=budget.part(TRIAL_SHARE), rows=None)
         trial = (self._trial_on_pairs if data.y is None else self._trial_on_samples)(data, views)
-        if trial is not None:
-            problem, start, judge = trial
+        if trial is None:
+            return first
+        problem, start, judge = trial
+        problem, solver = _without_bound(problem), for_whole_problem(self.solver)
 
-            def hits_after(steps: int) -> Hits:
-                left = max(began + seconds / 2 - time.perf_counter(), 0.0)
-                x = run(problem, for_whole_problem(self.solver), self.tol, steps, left, start).x
-                hits = judge(problem.product(x))
-                self._say(f"held-out accuracy {hits.mean():.3f} after {steps} iterations")
-                return hits
+        def hits_after(steps: int) -> Hits | None:
+            if not data.budget.left:
+                return None
+            x = run(problem, solver, self.tol, steps, data.budget.left, start).x
+            hits = judge(problem.product(x))
+            self._say(f"held-out accuracy {hits.mean():.3f} after {steps} iterations")
+            return hits
 
-            count = clear_best(count, hits_after)
-        left = max(began + seconds - time.perf_counter(), seconds / 2)
-        return {"max_iter": count, "max_time": left}
+        return clear_best(first, hits_after)
 
     def _trial_on_samples(self, data: Training, views: list[Array]) -> Trial | None:
         y, spared = data.classes, as_count(self.n_neighbors, "n_neighbors") + 1
@@ -166,20 +221,20 @@ class HM3L(PairLearner):
         separated = self.init == "discriminant" and len(kept) <= sum(v.shape[1] for v in views)
         if len(held) < FEWEST_HELD or separated:
             return None
-        problem, start = self._pose(replace(data, y=y[kept]), [view[kept] for view in views])
+        problem, start = self._problem(replace(data, y=y[kept]), [view[kept] for view in views])
         unseen = [view[held] for view in views]
         return problem, start, partial(neighbour_hits, problem, y[kept], unseen, y[held])
 
     def _trial_on_pairs(self, data: Training, views: list[Array]) -> Trial | None:
-        pairs, labels = self._pairs(data)
+        pairs, labels = self._pairs(data, views)
         kept, held = held_out((labels > 0).astype(np.intp), TRIAL_PAIRS, 1, data.rng)
         if len(held) < FEWEST_HELD:
             return None
-        problem, start = self._pose(replace(data, given=(pairs[kept], labels[kept])), list(views))
+        part = replace(data, given=(pairs[kept], labels[kept]))
+        problem, start = self._problem(part, list(views))
         return problem, start, partial(pair_hits, problem, pairs[held], labels[held])
 
 
-def _seen_as(data: Training, views: Sequence[Array]) -> Training:
-    """The same classes on these features, in which neighbours are then found."""
-    blocks = [Block((k,), (ViewScaling.centring(view),)) for k, view in enumerate(views)]
-    return replace(data, raw=list(views), blocks=blocks)
+def _without_bound(problem: Any) -> HierarchicalMetric:
+    """The same problem and arrays. Seeking the global bound would take most of a fit's time."""
+    return problem._with(bound_effort=0.0)

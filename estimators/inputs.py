@@ -1,68 +1,35 @@
-"""From what users pass to `fit` and `transform` to views, class numbers and a generator."""
+"""From what users pass to `fit` and `transform` to checked arrays, classes and a generator."""
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d
 
-from cvxmetric.formulations.checks import Array, Indices, as_count
+from cvxmetric.formulations.checks import Array, Indices
 
 Matrix = Any  # a dense or sparse samples x features array
 
-AS_FLOATS = {"dtype": np.float64, "accept_sparse": "csr"}
-
-
-def split_views(estimator: Any, X: Any, widths: Any, reset: bool) -> list[Matrix]:
-    """The views of X, in float64. Dense float64 input is not copied."""
-    if not (isinstance(X, list | tuple) and X and all(np.ndim(part) == 2 for part in X)):
-        X = validate_data(estimator, X, reset=reset, **AS_FLOATS)
-        edges = np.cumsum([0, *checked_widths(widths, X.shape[1])])
-        return [X[:, edges[k] : edges[k + 1]] for k in range(len(edges) - 1)]
-
-    views = checked_views(X)
-    found = [view.shape[1] for view in views]
-    if widths is not None and _as_widths(widths) != found:
-        raise ValueError(f"expected views of widths {_as_widths(widths)}, but got {found}")
-    # An empty table lets scikit-learn record or compare the width and the columns' names.
-    names = [name for view in X for name in getattr(view, "columns", ())]
-    validate_data(estimator, _header(names, sum(found)), reset=reset, skip_check_array=True)
-    return views
-
-
-def _header(names: list[Any], width: int) -> Any:
-    if len(names) == len(set(names)) == width and all(isinstance(name, str) for name in names):
-        import pandas as pd
-
-        return pd.DataFrame(columns=names)
-    return np.empty((0, width))
-
 
 def checked_views(given: Sequence[Any]) -> list[Matrix]:
-    views = [check_array(view, input_name=f"view {k}", **AS_FLOATS) for k, view in enumerate(given)]
+    """Finite float64 views of equally many rows."""
+    options = {"dtype": np.float64, "accept_sparse": "csr"}
+    return same_rows(
+        [check_array(v, input_name=f"view {k}", **options) for k, v in enumerate(given)]
+    )
+
+
+def same_rows(views: list[Matrix]) -> list[Matrix]:
     rows = [view.shape[0] for view in views]
     if len(set(rows)) > 1:
         raise ValueError(f"views must have the same number of rows, not {rows}")
     return views
-
-
-def checked_widths(widths: Any, n_columns: int) -> list[int]:
-    found = [n_columns] if widths is None else _as_widths(widths)
-    if sum(found) != n_columns:
-        raise ValueError(f"views {found} cover {sum(found)} columns, but X has {n_columns}")
-    return found
-
-
-def _as_widths(widths: Any) -> list[int]:
-    if isinstance(widths, str) or not np.iterable(widths):
-        raise ValueError(f"views must be a list of widths, such as [76, 216], not {widths!r}")
-    if any(getattr(width, "ndim", 0) for width in widths):
-        raise ValueError("views must be the widths of the views; pass the arrays to fit")
-    return [as_count(width, "each width in views") for width in widths]
 
 
 def as_flag(value: Any, name: str) -> bool:
@@ -75,15 +42,16 @@ def dense(view: Matrix) -> Array:
     return view.toarray() if sparse.issparse(view) else view
 
 
+def stored_entries(view: Matrix) -> int:
+    return view.nnz if sparse.issparse(view) else view.size
+
+
 def class_numbers(y: Any, n_samples: int) -> Indices:
     """Classes numbered by first appearance, so that renaming them changes nothing."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None")
-    labels = column_or_1d(y, warn=True)
-    if len(labels) != n_samples:
-        raise ValueError(f"X has {n_samples} samples, but y has {len(labels)} labels")
+    labels = _one_a_sample(y, n_samples)
+    remedy = "drop those samples, or pass unlabelled=numpy.nan"
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError("y contains NaN or infinity: drop the samples that have no label")
+        raise ValueError(f"y contains NaN or infinity: {remedy}")
     if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
         raise ValueError("Unknown label type: y is continuous, but class labels are needed")
     try:
@@ -91,12 +59,74 @@ def class_numbers(y: Any, n_samples: int) -> Indices:
     except TypeError:
         raise ValueError("y has missing labels, or mixes numbers and text") from None
     if (labels != labels).any():
-        raise ValueError("y has missing labels: drop those samples")
+        raise ValueError(f"y has missing labels: {remedy}")
     if len(first) == 1:
         raise ValueError("y has 1 class, but learning a metric takes two or more")
     if len(first) == n_samples:
         raise ValueError("every class in y has 1 sample, so no two samples are similar")
     return np.argsort(np.argsort(first))[classes]
+
+
+def labelled_rows(y: Any, n_samples: int, marker: Any) -> tuple[Indices, Indices]:
+    """The rows whose label is not `marker`, and their class numbers. NaN matches None too."""
+    if marker is None:
+        return np.arange(n_samples), class_numbers(y, n_samples)
+    import pandas as pd
+
+    labels = _one_a_sample(y, n_samples)
+    if np.ndim(marker) or (isinstance(marker, str) and labels.dtype.kind in "biuf"):
+        raise ValueError(f"unlabelled must be one value that y could hold, not {marker!r}")
+    if pd.isna(marker):  # NumPy turns a list of text and numbers into text
+        marked = labels == "nan" if labels.dtype.kind == "U" else pd.isna(labels)
+    else:
+        marked = pd.Series(labels).isin([marker, str(marker)]).to_numpy()
+    rows = np.flatnonzero(~marked)
+    if not rows.size:
+        raise ValueError(f"every label in y is {marker!r}, which marks a sample as unlabelled")
+    return rows, class_numbers(labels[rows], len(rows))
+
+
+def _one_a_sample(y: Any, n_samples: int) -> Array:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None")
+    labels = column_or_1d(y, warn=True)
+    if len(labels) != n_samples:
+        raise ValueError(f"X has {n_samples} samples, but y has {len(labels)} labels")
+    return labels
+
+
+def pair_signs(y: Any, n_pairs: int) -> Array:
+    """+1 and -1 for pairs labelled +1 and -1, 1 and 0, or True and False."""
+    labels = _one_a_sample(y, n_pairs)
+    found = set(labels.tolist())
+    if not (found <= {1, -1} or found <= {1, 0}):
+        shown = ", ".join(sorted(map(repr, found))[:5])
+        raise ValueError(
+            "pairs are labelled +1 (similar) and -1, 1 and 0, or True and False, "
+            f"but y holds {shown}"
+        )
+    return np.where(labels == 1, 1.0, -1.0)
+
+
+def holds_pairs(X: Any) -> bool:
+    """Whether X is count x 2 x features. As a list of views, it would be too short to fit."""
+    if isinstance(X, list | tuple):
+        return bool(X) and not sparse.issparse(X[0]) and np.shape(X[0])[:-1] == (2,)
+    return isinstance(X, np.ndarray) and X.ndim == 3
+
+
+def distinct_samples(tuples: Any, size: int, name: str) -> tuple[Array, Indices]:
+    """An array of count x size x features as its distinct samples, and rows of their numbers."""
+    given = np.asarray(tuples)
+    if given.ndim != 3 or given.shape[1] != size or not given.size:
+        raise ValueError(f"{name} must have shape (count, {size}, features), not {given.shape}")
+    samples = given.reshape(-1, given.shape[2])
+    if samples.dtype.hasobject:
+        samples = samples.astype(np.float64)
+    seen: dict[bytes, int] = {}
+    firsts = [seen.setdefault(sample.tobytes(), row) for row, sample in enumerate(samples)]
+    rows, numbers = np.unique(firsts, return_inverse=True)
+    return samples[rows], numbers.reshape(-1, size)
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -110,3 +140,11 @@ def generator(random_state: Any) -> np.random.Generator:
             f"random_state must be None, a whole number from 0 or a generator, not {random_state!r}"
         )
     return np.random.default_rng(int(random_state))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """A warning that points at the line which called the estimator."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("cvxmetric.estimators"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

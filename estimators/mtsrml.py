@@ -3,38 +3,51 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from cvxmetric.estimators.base import PairLearner
-from cvxmetric.estimators.discriminant_start import code_length, discriminant_start
-from cvxmetric.estimators.inputs import as_flag
+from cvxmetric.estimators.discriminant_start import (
+    AXES,
+    code_length,
+    discriminant_start,
+    start_flops,
+)
+from cvxmetric.estimators.inputs import as_flag, warn
 from cvxmetric.estimators.pairs import MOST_DOUBLETS
-from cvxmetric.estimators.training import Training
+from cvxmetric.estimators.preparation import EIGH_FLOPS
+from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import Array, Indices, as_number
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.principal_axes import NOISE, principal_axes
+from cvxmetric.solvers.solution import Solution
 from cvxmetric.solvers.threads import blas_threads_for
 
+# The poster gives no lam. Without our steps it needs more doublets than `lam_ratio=0.03` keeps.
 PUBLISHED: dict[str, Any] = {"discriminant": False, "mix": 0.0, "lam_ratio": 0.003}
-AXES = 20  # principal axes a view, beside the discriminant ones
-DOUBLETS = 1_000
+DOUBLETS = 1_000  # the most by default: an exact solve then takes about a second
 
 
 class MTSRML(PairLearner):
     """Multi-task sparse regression metric learning (Wu, Zhou, Zhu, Hu and Shi).
 
-    `GroupLasso` at lam = `lam_ratio` lam_max regresses the doublets' relations (-1 for the same
-    class, +1 otherwise) on each view's kernel. View m gets D_m = sum_i a_mi u_mi u_mi', projected
-    on the PSD cone.
+    `GroupLasso` regresses the doublets' relations (-1 for the same class, +1 otherwise) on each
+    view's kernel. View m gets D_m = sum_i a_mi u_mi u_mi', projected on the PSD cone.
 
-    Two steps are ours. With `discriminant`, which `fit_pairs` ignores, the problem is posed on the
-    few weighted directions a view that `discriminant_start` finds. `mix` is the share of a view's
-    mean squared distance that is Euclidean in the problem's coordinates, beside D_m.
-    `discriminant=False, mix=0` is the poster's method.
+    The defaults are not the poster's method: see `published` and `additions`.
+
+    Parameters
+    ----------
+    lam_ratio : float
+        lam as a share of lam_max, from which no doublet is left.
+    discriminant : bool
+        Our step: pose the problem on the few weighted directions a view of `HM3L`'s start.
+        `fit_pairs` ignores it.
+    mix : float
+        Our step: the share of a view's mean squared distance that is Euclidean in the problem's
+        coordinates, beside D_m.
     """
 
     lam_ratio: float = 0.03
@@ -48,7 +61,23 @@ class MTSRML(PairLearner):
 
     @classmethod
     def published(cls, views: Any = None, **overrides: Any) -> Self:
-        """The poster's method: the group lasso on the views themselves, and its metrics alone."""
+        """The poster's method: the group lasso on the views themselves, and its metrics alone.
+
+        The problem is solved to a proved optimum, as the poster's fixed step diverges on most
+        data. Each D_m is projected on the PSD cone, without which it is no metric.
+
+        Parameters
+        ----------
+        views : list of int or mapping, optional
+            As in the constructor.
+        **overrides
+            Any other parameters. `additions` tells whether they bring in a step of ours.
+
+        Returns
+        -------
+        MTSRML
+            Not fitted.
+        """
         return cls(views, **(PUBLISHED | overrides))
 
     def _own_steps(self) -> dict[str, bool]:
@@ -57,35 +86,47 @@ class MTSRML(PairLearner):
     def _default_n_pairs(self, data: Training) -> int:
         return DOUBLETS
 
-    def _learn(self, data: Training) -> list[Array]:
+    def _set_up_flops(self, n: int, width: int) -> float:
+        if self.discriminant:
+            return start_flops(n, width)
+        return 4.0 * n * width**2 + 2.0 * EIGH_FLOPS * width**3  # D_m's projection
+
+    def _pose(self, data: Training) -> Posed:
         ratio = as_number(self.lam_ratio, "lam_ratio", positive=True)
         mix = as_number(self.mix, "mix", most=1)
         if not as_flag(self.discriminant, "discriminant") or data.y is None:
-            return self._regress(data.views, *self._pairs(data), ratio, mix)
+            return _regression(data.views, *self._pairs(data), ratio, mix)
 
         maps = _discriminant_maps(data)
         mapped = [view @ T for view, T in zip(data.views, maps, strict=True)]
         # One lam serves all views, so the problem gets them at one size and weights come after.
         views = [points / _spread(points) for points in mapped]
-        factors = self._regress(views, *self._pairs(data, near=mapped), ratio, mix)
-        return [
-            T @ F * (_spread(points) / _spread(points @ F))
-            for T, F, points in zip(maps, factors, mapped, strict=True)
-        ]
+        posed = _regression(views, *self._pairs(data, near=mapped), ratio, mix)
 
-    def _regress(
-        self, views: list[Array], pairs: Indices, labels: Array, ratio: float, mix: float
-    ) -> list[Array]:
-        problem = GroupLasso.from_doublets(views, pairs, -labels, 1.0)
-        A = self._solve(problem.at(ratio * problem.lam_max)).x
-        if A.any():
+        def factors(solution: Solution) -> list[Array]:
+            return [
+                T @ F * (_spread(points) / _spread(points @ F))
+                for T, F, points in zip(maps, posed.factors(solution), mapped, strict=True)
+            ]
+
+        return Posed(posed.problem, factors)
+
+
+def _regression(
+    views: list[Array], pairs: Indices, labels: Array, ratio: float, mix: float
+) -> Posed:
+    problem = GroupLasso.from_doublets(views, pairs, -labels, 1.0)
+
+    def factors(solution: Solution) -> list[Array]:
+        if (A := solution.x).any():
             return [_factor(view, pairs, a, mix) for view, a in zip(views, A.T, strict=True)]
-        warnings.warn(
+        warn(
             f"no group is left, so the metric is zero: lam is {ratio:g} times "
-            f"lam_max = {problem.lam_max:.6g}, and must be below it",
-            stacklevel=5,
+            f"lam_max = {problem.lam_max:.6g}, and must be below it"
         )
         return [np.zeros((view.shape[1], 0)) for view in views]
+
+    return Posed(problem.at(ratio * problem.lam_max), factors)
 
 
 def _discriminant_maps(data: Training) -> list[Array]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cvxmetric.estimators.budget import FEWEST_SAMPLES, FLOPS_AN_ENTRY, Budget
+from cvxmetric.estimators.inputs import warn
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import chunks
 
 MOST_PAIRS, MOST_DOUBLETS = 5_000_000, 500_000  # that an estimator or a command takes
+SELECTION_PASSES = 8  # over a table of distances, to find the nearest of both kinds
 
 
 def random_pairs(y: ArrayLike, count: int, rng: np.random.Generator) -> tuple[Indices, Array]:
@@ -37,19 +39,55 @@ def random_pairs(y: ArrayLike, count: int, rng: np.random.Generator) -> tuple[In
     return pairs[shuffled], labels[shuffled]
 
 
+def each_once(pairs: Indices, labels: Array) -> tuple[Indices, Array]:
+    """The pairs without their repeats, in either order."""
+    codes = pairs.min(axis=1) * (pairs.max() + 1) + pairs.max(axis=1)
+    kept = np.sort(np.unique(codes, return_index=True)[1])
+    return pairs[kept], labels[kept]
+
+
+def ranks_in_groups(groups: Indices, rng: np.random.Generator) -> Indices:
+    """Each member's place in a random order of its group."""
+    order = rng.permutation(len(groups))
+    order = order[np.argsort(groups[order], kind="stable")]
+    sizes, ranks = np.bincount(groups), np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[groups[order]]
+    return ranks
+
+
+def stratified_sample(groups: Indices, count: int, rng: np.random.Generator) -> Indices:
+    """About `count` members, in the groups' proportions but two of each at least."""
+    shares = np.maximum(np.bincount(groups) * count / len(groups), 2)
+    return np.flatnonzero(ranks_in_groups(groups, rng) < shares[groups])
+
+
 def all_pairs(y: Indices) -> tuple[Indices, Array]:
     first, second = np.triu_indices(len(y), 1)
     return np.column_stack([first, second]), np.where(y[first] == y[second], 1.0, -1.0)
 
 
 def neighbour_pairs(
-    views: Sequence[Array], y: Indices, k: int, most: int, rng: np.random.Generator
+    views: Sequence[Array],
+    y: Indices,
+    k: int,
+    most: int,
+    rng: np.random.Generator,
+    budget: Budget | None = None,
 ) -> tuple[Indices, Array]:
     """Samples with their k nearest of the same class and of other classes, each pair once.
 
-    If that could make more than `most` pairs, a random subset of the samples takes part.
+    If that could make more than `most` pairs, or take a third of the time left, a random subset
+    of the samples takes part.
     """
-    anchors = np.sort(rng.permutation(len(y))[: max(most // (2 * k), 1)])
+    wanted = count = min(max(most // (2 * k), 1), len(y))
+    if budget is not None:
+        each = len(y) * (
+            2 * sum(view.shape[1] for view in views) + SELECTION_PASSES * FLOPS_AN_ENTRY
+        )
+        count = budget.most(wanted, FEWEST_SAMPLES, lambda count: count * each, share=1 / 3)
+        if count < wanted:
+            budget.cuts.append(f"the neighbours of {count:,} samples")
+    anchors = np.sort(rng.permutation(len(y))[:count])
     pairs = np.unique(np.sort(np.vstack(nearest_neighbours(views, y, k, anchors)), axis=1), axis=0)
     return pairs, np.where(y[pairs[:, 0]] == y[pairs[:, 1]], 1.0, -1.0)
 
@@ -63,10 +101,9 @@ def nearest_neighbours(
     """
     sizes = np.bincount(y)
     if small := np.count_nonzero((sizes > 1) & (sizes <= k)):
-        warnings.warn(
+        warn(
             f"{small} of the classes in y have too few samples for {k} neighbours each; "
-            "using the pairs that exist",
-            stacklevel=2,
+            "using the pairs that exist"
         )
     anchors = np.arange(len(y)) if anchors is None else anchors
     lengths = sum(np.vecdot(view, view) for view in views)

@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxmetric.estimators.pairs import ranks_in_groups
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
 
 Hits = NDArray[np.bool_]  # for each held-out case, whether it came out right
 
-HELD_SHARE = 0.2
-GROWTH, RUNGS = 3, 4
+HELD_SHARE = 0.2  # as in five-fold cross-validation
+GROWTH = 3  # closer counts differ by less than the held-out data can show
+TRIALS = 4  # the last runs 27 times as long as the first, and all together 40 times
 
 
 def held_out(groups: Indices, most: int, spared: int, rng: np.random.Generator) -> list[Indices]:
@@ -23,26 +25,24 @@ def held_out(groups: Indices, most: int, spared: int, rng: np.random.Generator) 
 
     A group that is smaller than that trains on all it has.
     """
-    order = rng.permutation(len(groups))
-    order = order[np.argsort(groups[order], kind="stable")]
-    sizes = np.bincount(groups)
-    size = sizes[groups[order]]
-    place = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[groups[order]]
-    used = size * min(most / len(order), 1.0)
+    place = ranks_in_groups(groups, rng)
+    used = np.bincount(groups)[groups] * min(most / len(groups), 1.0)
     kept = np.maximum(np.rint((1 - HELD_SHARE) * used), spared)
-    return [np.sort(order[place < kept]), np.sort(order[(place >= kept) & (place < used)])]
+    return [np.flatnonzero(place < kept), np.flatnonzero((place >= kept) & (place < used))]
 
 
-def clear_best(first: int, hits_after: Callable[[int], Hits]) -> int:
+def clear_best(first: int, hits_after: Callable[[int], Hits | None]) -> int:
     """The last of first, 3 first, 9 first, ... that beats the one before by over a standard error.
 
-    The error is that of a sign test on the cases where the two differ.
+    The error is that of a sign test on the cases where the two differ. `hits_after` gives None
+    when its time is up.
     """
     count, hits = first, hits_after(first)
-    for _ in range(RUNGS - 1):
-        if np.count_nonzero(~hits) <= 1:
+    for _ in range(TRIALS - 1):
+        if hits is None or np.count_nonzero(~hits) <= 1:
             break
-        longer = hits_after(GROWTH * count)
+        if (longer := hits_after(GROWTH * count)) is None:
+            break
         gained, lost = np.count_nonzero(longer & ~hits), np.count_nonzero(hits & ~longer)
         if gained - lost <= math.sqrt(gained + lost):
             break

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 from cvxmetric.estimators.comparison.prior import PriorLearner
-from cvxmetric.estimators.training import Training
+from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.formulations.emgmml.problem import EMGMMLProblem
+from cvxmetric.solvers.solution import Solution
 
 
 class EMGMML(PriorLearner):
-    """GMML on each view, with more weight on the views of lower loss (Liang et al., 2018).
+    """Efficient multi-modal geometric mean metric learning (our reading of Liang et al., 2018).
 
-    `ridge` is GMML's. The weighting is our reading of the paper: `view_weights_` sum to 1, and
-    a larger `gamma` makes them more even. By default `gamma` is the sum of the views' losses.
+    It is GMML on each view, with more weight on the views of lower loss.
+
+    Parameters
+    ----------
+    ridge : float
+        Times the number of pairs, the weight of the symmetrised LogDet divergence from the
+        Euclidean metric. It must be positive, as the scatters of wide data are singular.
+    gamma : float or None
+        The price of the weights' squared norm: more makes them more even. None is the sum of the
+        views' losses.
+
+    Attributes
+    ----------
+    view_weights_ : ndarray of shape (views,)
+        The weights, which sum to 1.
     """
 
     ridge: float = 1e-3
@@ -24,10 +38,13 @@ class EMGMML(PriorLearner):
     def _own_steps(self) -> dict[str, bool]:
         return {"regulariser always on": True}
 
-    def _learn(self, data: Training) -> list[Array]:
+    def _pose(self, data: Training) -> Posed:
         pairs, labels = self._pairs(data)
         ridge = as_number(self.ridge, "ridge", positive=True) * len(pairs)
         problem = EMGMMLProblem(data.views, pairs, labels, ridge, self.gamma)
-        metrics = self._solve(problem).x
-        self.view_weights_ = problem.weights(metrics)
-        return self._factors(data, metrics, list(self.view_weights_))
+
+        def factors(solution: Solution) -> list[Array]:
+            self.view_weights_ = problem.weights(solution.x)
+            return self._factors(data, solution.x, list(self.view_weights_))
+
+        return Posed(problem, factors)

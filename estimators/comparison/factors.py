@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
+from cvxmetric.estimators.inputs import warn
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import signed_factors
 from cvxmetric.solvers.solution import Solution
@@ -14,7 +14,5 @@ def hinge_factors(solution: Solution, blocks: Sequence[Array], remedy: str) -> l
     """F_k with F_k F_k' = M_k, largest direction first. Warns if no direction pays its cost."""
     factors = [signed_factors(M)[0][:, ::-1] for M in blocks]
     if solution.converged and not any(F.size for F in factors):
-        warnings.warn(
-            f"the best metric is zero, so all samples coincide: {remedy}", UserWarning, stacklevel=5
-        )
+        warn(f"the best metric is zero, so all samples coincide: {remedy}")
     return factors

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from cvxmetric.estimators.comparison.prior import PriorLearner
-from cvxmetric.estimators.training import Training
-from cvxmetric.formulations.checks import Array, as_number
+from cvxmetric.estimators.training import Posed, Training
+from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.gmml.problem import GMMLProblem, ScatterProblem, WeightedGMMLProblem
 
 
 class GMML(PriorLearner):
-    """The point at `t` on the geodesic from the similar pairs' inverse scatter to the dissimilar
-    pairs' scatter (Zadeh et al., ICML 2016).
+    """Geometric mean metric learning (Zadeh, Hosseini and Sra, ICML 2016).
 
-    It learns one metric on the views side by side. `ridge` times the number of pairs weighs the
-    symmetrised LogDet divergence from the Euclidean metric.
+    It learns one metric on the views side by side: a point on the geodesic from the similar pairs'
+    inverse scatter to the dissimilar pairs' scatter.
+
+    Parameters
+    ----------
+    t : float
+        The place on that geodesic, from 0 to 1.
+    ridge : float
+        Times the number of pairs, the weight of the symmetrised LogDet divergence from the
+        Euclidean metric. It must be positive, as the scatters of wide data are singular.
     """
 
     t: float = 0.5
@@ -25,7 +32,7 @@ class GMML(PriorLearner):
     def _own_steps(self) -> dict[str, bool]:
         return {"regulariser always on": True}
 
-    def _learn(self, data: Training) -> list[Array]:
+    def _pose(self, data: Training) -> Posed:
         pairs, labels = self._pairs(data)
         ridge = as_number(self.ridge, "ridge", positive=True) * len(pairs)
         problem: ScatterProblem
@@ -33,4 +40,5 @@ class GMML(PriorLearner):
             problem = GMMLProblem(data.views, pairs, labels, ridge)
         else:
             problem = WeightedGMMLProblem(data.views, pairs, labels, ridge, self.t)
-        return self._factors(data, [self._solve(problem).x], [1.0], ridge ** (2 * problem.t - 1))
+        outside = ridge ** (2 * problem.t - 1)
+        return Posed(problem, lambda solution: self._factors(data, [solution.x], [1.0], outside))

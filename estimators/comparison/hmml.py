@@ -8,11 +8,16 @@ from cvxmetric.formulations.triplets.methods import HMMLProblem
 
 
 class HMML(TripletLearner):
-    """LMNN with one metric a view, and margins on the sum of the views' squared distances
-    (our reading of Zhang, Huang, Nasrabadi and Zhang, FUSION 2011).
+    """Heterogeneous multi-metric learning (our reading of Zhang et al., FUSION 2011).
 
-    `mu` weighs the push against the pull. `ridge`, our addition, also charges for the metrics'
-    traces.
+    It is LMNN with one metric a view, and margins on the sum of the views' squared distances.
+
+    Parameters
+    ----------
+    mu : float
+        The weight of the triplets' hinge losses; the neighbours' distances get 1 - mu.
+    ridge : float
+        Our addition: the price of the trace, without which wide data has no proved bound.
     """
 
     mu: float = 0.5

@@ -8,12 +8,18 @@ from cvxmetric.formulations.triplets.methods import LMNNProblem
 
 
 class LMNN(TripletLearner):
-    """The metric that pulls each sample's neighbours close and pushes other classes a unit
-    further away than them (Weinberger and Saul, JMLR 2009).
+    """Large margin nearest neighbours (Weinberger and Saul, JMLR 2009).
 
-    It learns one metric on the views side by side. `mu` weighs the push against the pull.
-    `ridge`, our addition, also charges for the metric's trace; `ridge=0` with
-    `max_features=None` is the paper's problem.
+    It learns one metric on the views side by side, which keeps each sample's neighbours close
+    and other classes a unit further away than them. With `ridge=0`, `max_features=None` and
+    `max_samples=None` it is the paper's problem.
+
+    Parameters
+    ----------
+    mu : float
+        The weight of the triplets' hinge losses; the neighbours' distances get 1 - mu.
+    ridge : float
+        Our addition: the price of the trace, without which wide data has no proved bound.
     """
 
     mu: float = 0.5

@@ -9,6 +9,8 @@ from scipy import linalg
 from sklearn.metrics.pairwise import euclidean_distances
 
 from cvxmetric.estimators.comparison.triplets import TripletLearner
+from cvxmetric.estimators.inputs import Matrix
+from cvxmetric.estimators.training import Block, Training
 from cvxmetric.formulations.checks import Array, Indices, as_count, as_number
 from cvxmetric.formulations.triplets.methods import MKEProblem
 
@@ -38,20 +40,30 @@ class KernelFeatures:
         values, vectors = linalg.eigh(kernel, subset_by_index=(n - min(most or n, n), n - 1))
         kept = np.flatnonzero(values > NOISE * n)[::-1]
         axes = vectors[:, kept] / np.sqrt(values[kept]) if kept.size else np.zeros((n, 1))
-        return cls(landmarks, width, centre, axes - axes.mean(axis=0))
+        return cls(landmarks, width, centre, np.ascontiguousarray(axes - axes.mean(axis=0)))
 
-    def __call__(self, scaled: Array) -> Array:
-        squared = euclidean_distances(scaled, self.landmarks, squared=True)
+    def __call__(self, scaled: Matrix, offset: Array) -> Array:
+        landmarks = self.landmarks + offset if offset.any() else self.landmarks
+        squared = euclidean_distances(scaled, landmarks, squared=True)
         return (np.exp(-squared / self.width) - self.centre) @ self.axes
 
 
 class MKE(TripletLearner):
-    """A projection of each view's kernel features, learned from comparisons of distances
-    (our reading of McFee and Lanckriet, JMLR 2011).
+    """Multiple kernel embedding (our reading of McFee and Lanckriet, JMLR 2011).
 
-    The kernels are Gaussian, with `bandwidth` times the view's median distance as their width.
-    `beta` is the price of the mean hinge. At most `n_landmarks` samples span the features, and
-    `max_features` principal axes of each kernel are kept; `metrics_` acts on those.
+    It learns a projection of each view's Gaussian kernel features from comparisons of distances.
+    `metrics_` acts on those features, and there is no `components_`.
+
+    Parameters
+    ----------
+    beta : float
+        The price of the mean hinge loss.
+    bandwidth : float
+        The kernels' width, in units of each view's median distance.
+    n_landmarks : int
+        The most samples that span the features. The model keeps them, also when it is saved.
+    max_features : int or None
+        Keep this many principal axes of each kernel.
     """
 
     beta: float = 1e5
@@ -62,11 +74,13 @@ class MKE(TripletLearner):
     our_reading = True
 
     _remedy = "raise beta"
+    _kernel = True
 
-    def _feature_map(self, scaled: Array, rng: np.random.Generator) -> KernelFeatures:
+    def _feature_map(self, block: Block, data: Training, most: int | None) -> KernelFeatures:
         bandwidth = as_number(self.bandwidth, "bandwidth", positive=True)
-        chosen = rng.permutation(len(scaled))[: as_count(self.n_landmarks, "n_landmarks", 2)]
-        return KernelFeatures.fit(scaled[np.sort(chosen)], bandwidth, self.max_features)
+        chosen = data.rng.permutation(len(data))[: as_count(self.n_landmarks, "n_landmarks", 2)]
+        landmarks = block.scalings[0].apply(data.raw[block.members[0]][np.sort(chosen)])
+        return KernelFeatures.fit(np.ascontiguousarray(landmarks), bandwidth, most)
 
     def _problem(self, views: list[Array], neighbours: Indices, impostors: Indices) -> MKEProblem:
         return MKEProblem(views, neighbours, impostors, self.beta)

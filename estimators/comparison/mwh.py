@@ -7,19 +7,30 @@ import math
 import numpy as np
 
 from cvxmetric.estimators.base import PairLearner
-from cvxmetric.estimators.training import Training
-from cvxmetric.formulations.checks import Array, as_number
+from cvxmetric.estimators.training import Posed, Training
+from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.mwh.problem import MWHProblem
 
 
 class MWH(PairLearner):
-    """The means of `n_components` hidden units that explain all views and separate the pairs
-    (our Gaussian reading of Xie and Xing, IJCAI 2013).
+    """Metric learning with a multi-wing harmonium (our reading of Xie and Xing, IJCAI 2013).
 
-    `pull` weighs the similar pairs' mean squared distance, and `push` the dissimilar pairs' mean
-    shortfall from `margin`; with both 0 the pairs play no part. `noise` is the variance of a
-    visible unit given the hidden ones, as a share of the features' mean variance. `margin` is in
-    units of the mean squared distance between two samples.
+    It maps a sample to the means of Gaussian hidden units that explain all views and separate the
+    pairs. With `pull` and `push` both 0 the pairs play no part.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of hidden units.
+    pull : float
+        The weight of the similar pairs' mean squared distance.
+    push : float
+        The weight of the dissimilar pairs' mean shortfall from `margin`.
+    margin : float
+        In units of the mean squared distance between two samples.
+    noise : float
+        The variance of a visible unit given the hidden ones, as a share of the features' mean
+        variance.
     """
 
     n_components: int = 50
@@ -32,11 +43,11 @@ class MWH(PairLearner):
 
     _joint = True
 
-    def _learn(self, data: Training) -> list[Array]:
+    def _pose(self, data: Training) -> Posed:
         noise = as_number(self.noise, "noise", positive=True)
         unit = math.sqrt(noise * float(np.mean(data.X**2)) or 1.0)
         margin = as_number(self.margin, "margin", positive=True) * 2 * data.X.shape[1] / noise
         settings = self.n_components, self.pull, self.push, margin
         pairs, labels = self._pairs(data)
         problem = MWHProblem([data.X / unit], pairs, labels, *settings)
-        return [self._solve(problem).x / unit]
+        return Posed(problem, lambda solution: [solution.x / unit])

@@ -1,0 +1,104 @@
+"""Samples that lack whole views: each such view is predicted from those that the sample has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from cvxmetric.estimators.components import leading_axes
+from cvxmetric.estimators.inputs import Matrix, dense
+from cvxmetric.estimators.scaling import ViewScaling
+from cvxmetric.formulations.checks import Array
+
+AXES = 50
+MOST_AXES = 600
+SHRINKAGE = 1.0
+EM_STEPS = 5
+
+
+def absent_rows(view: Matrix) -> Array:
+    """Which samples lack this view, whose rows are all finite or all NaN."""
+    return np.isnan(dense(view[:, :1])).ravel()
+
+
+def present(view: Matrix) -> Matrix:
+    """The rows of the samples that have this view."""
+    return view[~absent] if (absent := absent_rows(view)).any() else view
+
+
+@dataclass(frozen=True, eq=False)
+class ViewImputer:
+    """The conditional mean of a Gaussian on all views' leading principal components.
+
+    Its covariance is fitted to the incomplete samples by expectation-maximisation (Dempster,
+    Laird and Rubin, 1977), with a ridge. It holds no sample.
+    """
+
+    scalings: Sequence[ViewScaling]
+    axes: Sequence[Array]  # orthonormal, on each scaled view
+    precision: Array  # the inverse covariance of all the components
+
+    @classmethod
+    def fit(cls, views: Sequence[Matrix], scalings: Sequence[ViewScaling]) -> ViewImputer:
+        most = max(min(AXES, MOST_AXES // len(views)), 1)
+        axes = [leading_axes([present(v)], [s], most) for v, s in zip(views, scalings, strict=True)]
+        scores, absent = _scores(views, scalings, axes)
+        owner = np.repeat(np.arange(len(axes)), [part.shape[1] for part in axes])
+        variances = np.sum(scores**2, axis=0) / np.count_nonzero(~absent, axis=0)
+        means = (np.bincount(owner, variances) / np.bincount(owner))[owner]
+        ridge = np.diag(np.where(means > 0, SHRINKAGE * means * len(owner) / len(scores), 1.0))
+        precision = np.linalg.inv(np.diag(variances) + ridge)
+        for _ in range(EM_STEPS if absent.any() else 1):
+            uncertainty = _fill(scores, absent, precision)
+            precision = np.linalg.inv((scores.T @ scores + uncertainty) / len(scores) + ridge)
+        return cls(list(scalings), axes, np.ascontiguousarray(precision))
+
+    def completed(self, views: Sequence[Matrix]) -> list[Matrix]:
+        """The views, with a prediction in their own units for each row of NaN."""
+        gaps = [absent_rows(view) for view in views]
+        rows = np.flatnonzero(np.any(gaps, axis=0))
+        if not rows.size:
+            return list(views)
+        scores, absent = _scores([view[rows] for view in views], self.scalings, self.axes)
+        _fill(scores, absent, self.precision)
+        parts = np.hsplit(scores, np.cumsum([axes.shape[1] for axes in self.axes])[:-1])
+        whole = list(views)
+        for k, (scaling, axes) in enumerate(zip(self.scalings, self.axes, strict=True)):
+            if gaps[k].any():
+                scaled = parts[k][gaps[k][rows]] @ axes.T
+                whole[k] = views[k].toarray() if sparse.issparse(views[k]) else views[k].copy()
+                units = np.where(scaling.scale > 0, scaling.scale, np.inf)
+                whole[k][gaps[k]] = scaling.centre + scaled / units
+        return whole
+
+
+def _scores(
+    views: Sequence[Matrix], scalings: Sequence[ViewScaling], axes: Sequence[Array]
+) -> tuple[Array, Array]:
+    """The principal components of all views side by side, and which are absent, and so zero."""
+    scores, absent = [], []
+    for view, scaling, basis in zip(views, scalings, axes, strict=True):
+        gaps, part = absent_rows(view), np.zeros((view.shape[0], basis.shape[1]))
+        if not gaps.all():
+            part[~gaps] = scaling.product(present(view), basis)
+        scores.append(part)
+        absent.append(np.broadcast_to(gaps[:, None], part.shape))
+    return np.hstack(scores), np.hstack(absent)
+
+
+def _fill(scores: Array, absent: Array, precision: Array) -> Array:
+    """Write the conditional means into `scores`; return the summed conditional covariances."""
+    uncertainty = np.zeros_like(precision)
+    patterns: dict[bytes, list[int]] = {}
+    for row in np.flatnonzero(absent.any(axis=1)).tolist():
+        patterns.setdefault(absent[row].tobytes(), []).append(row)
+    for rows in patterns.values():
+        gap = absent[rows[0]]
+        covariance = np.linalg.inv(precision[np.ix_(gap, gap)])
+        known = scores[np.ix_(rows, ~gap)]
+        scores[np.ix_(rows, gap)] = -known @ precision[np.ix_(~gap, gap)] @ covariance
+        uncertainty[np.ix_(gap, gap)] += len(rows) * covariance
+    return uncertainty

@@ -1,0 +1,103 @@
+"""Samples that lack whole views."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+
+import cvxmetric as cm
+from cvxmetric.estimators.missing import ViewImputer
+from cvxmetric.estimators.scaling import ViewScaling
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture
+def holed(X):
+    X = X.copy()
+    X[1::7, :3] = X[3::7, 3:] = np.nan
+    return X
+
+
+def test_every_method_fits_and_transforms_them(learner, holed, y):
+    given = holed.copy()
+    model = learner(missing_views=True).fit(given, y)
+    points = model.transform(given)
+    assert np.isfinite(points).all()
+    assert_allclose(model.transform(given[[3]]), points[[3]], atol=1e-12)
+    assert_array_equal(given, holed)
+    assert "missing views predicted" in model.additions
+
+
+def test_by_default_nan_is_an_error_that_names_the_option(X, holed, y):
+    model = cm.GMML([3, 3])
+    for call in (lambda: model.fit(holed, y), lambda: model.fit(X, y).transform(holed)):
+        with pytest.raises(ValueError, match=r"'view0' is all NaN in row 1.*missing_views=True"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        ((4, 0), np.nan, "NaN in part of row 4"),
+        ((4, 0), np.inf, "infinity in row 4"),
+        (4, np.nan, "row 4 of X is NaN in every view"),
+        ((slice(None), slice(3)), np.nan, "'view0' is NaN for every sample"),
+    ],
+)
+def test_other_gaps_are_still_refused(X, y, place, value, cause):
+    X[place] = value
+    with pytest.raises(ValueError, match=cause):
+        cm.GMML([3, 3], missing_views=True).fit(X, y)
+
+
+def test_the_option_changes_nothing_for_complete_samples(X, y, holed):
+    models = [cm.MTSRML([3, 3], missing_views=on, random_state=0).fit(X, y) for on in (True, False)]
+    assert_array_equal(models[0].transform(X), models[1].transform(X))
+    assert np.isfinite(models[0].transform(holed)).all()
+
+
+def test_the_prediction_is_the_conditional_mean():
+    # Given a, the mean of b is 3 + 2a; the ridge and the sample leave a small error.
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal((4_000, 1))
+    views = [a, 3 + 2 * a + rng.standard_normal(a.shape)]
+    scalings = [ViewScaling.fit(view) for view in views]
+    views[0][::5] = views[1][1::5] = np.nan
+    asked = [np.array([[-1.0], [2.0]]), np.full((2, 1), np.nan)]
+    assert_allclose(ViewImputer.fit(views, scalings).completed(asked)[1], [[1], [7]], atol=0.1)
+
+
+def test_every_way_to_leave_a_view_out_means_the_same(holed, y):
+    model = cm.EMGMML({"u": 3, "v": 3}, missing_views=True, random_state=0)
+    expected = model.fit_transform(holed, y)
+    assert_allclose(model.transform({"u": holed[[3], :3]}), expected[[3]])
+    assert_allclose(model.transform([None, holed[[1], 3:]]), expected[[1]])
+    assert_allclose(model.fit_transform(sparse.csr_array(holed), y), expected)
+    frames = [pd.DataFrame(part, index=np.arange(100, 130)) for part in np.hsplit(holed, 2)]
+    assert_allclose(model.fit_transform([frames[0].dropna(), frames[1]], y), expected)
+    with pytest.raises(ValueError, match="Give the frames one index"):
+        model.fit([frame.dropna() for frame in frames], y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [cm.HM3L, cm.MTSRML])
+def test_it_beats_filling_in_the_means(method):
+    data, rng = cm.load("handwritten"), np.random.default_rng(0)
+    absent = rng.random((2_000, 6)) < 0.3
+    absent[absent.all(axis=1), 0] = False
+    X, train = np.where(np.repeat(absent, data.widths, axis=1), np.nan, data.X), slice(0, None, 3)
+    scores = [
+        make_pipeline(*steps, KNeighborsClassifier(1))
+        .fit(X[train], data.y[train])
+        .score(X[1::3], data.y[1::3])
+        for steps in (
+            [method(data.widths, missing_views=True, random_state=0)],
+            [SimpleImputer(), method(data.widths, random_state=0)],
+        )
+    ]
+    assert scores[0] >= scores[1]
