@@ -19,12 +19,13 @@ TABLES: dict[str, Any] = {"history": Record, "trace": TracePoint}  # fields of a
 
 
 def save(item: Any, path: PathLike) -> None:
-    """Write a problem or a solution. Nothing is pickled, and a failure leaves `path` as it was.
+    """Write a problem, a solution or a model, without pickle. A failure leaves `path` as it was.
 
     Parameters
     ----------
-    item : Problem or Solution
-        A problem of your own must define `arguments`.
+    item : Problem, Solution or fitted estimator
+        A problem of your own must define `arguments`. An estimator is one of the thirteen or a
+        `PairClassifier`; its training data is not written, but for MKE's landmarks.
     path : str or path
         Its name ends in .npz or, for a problem, in .mat.
     """
@@ -39,10 +40,14 @@ def save(item: Any, path: PathLike) -> None:
     elif isinstance(item, Problem) and classes.can_be_stored(kind):
         module = "" if classes.is_ours(kind) else kind.__module__
         write_archive(path, kind.__name__, item.arguments(), module)
+    elif hasattr(item, "get_params"):
+        from cvxmetric.validation.exchange.models import save_model  # scikit-learn is slow to load
+
+        save_model(item, path)
     else:
         raise ValueError(
             f"cannot save a {kind.__name__}: only MetricStep and our other problems, a problem "
-            "whose own class defines `arguments`, or a Solution"
+            "whose own class defines `arguments`, a Solution, or a fitted estimator"
         )
 
 
@@ -68,6 +73,8 @@ def load_problem(path: PathLike, kind: type[Problem] | None = None) -> Problem:
         archive = Archive.read(path)
         if _holds_solution(archive):
             raise ValueError("it holds a solution, not a problem")
+        if archive.kind == "Model" and not archive.module:
+            raise ValueError("it holds a model, not a problem: use load_model")
         kind = kind or classes.stored_class(archive.kind, archive.module)
         arguments = _values(archive)
         try:
