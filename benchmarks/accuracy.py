@@ -1,9 +1,9 @@
-"""1-NN accuracy over ten stratified 80/20 splits (seeds 0 to 9), as Markdown tables.
+"""1-NN accuracy over stratified 80/20 splits (seeds from 0), as Markdown tables.
 
     python benchmarks/accuracy.py --data FOLDER --jobs 2
 
-The first table is the poster's Table 1, with every method. The second sets HM3L and MT-SRML
-beside the rivals on each .npz file in the folder. The third takes our additions away from them.
+The tables are those of docs/results.md: the poster's methods tuned on its three sets, every method
+with its defaults on those, and HM3L and MT-SRML beside the rivals on each .npz file in the folder.
 Each split's result is stored as it finishes, so a run that is interrupted goes on where it stopped.
 Fit times are CPU seconds on one thread.
 """
@@ -12,10 +12,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import statistics
 import sys
+import time
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from harness import print_header, print_row
@@ -24,21 +28,34 @@ from threadpoolctl import threadpool_limits
 
 import cvxmetric as cm
 from cvxmetric.estimators.methods import COMPARISON, OURS, canonical_name
-from cvxmetric.validation.accuracy.learners import PIPELINES
+from cvxmetric.validation.accuracy.differences import over_splits
+from cvxmetric.validation.accuracy.forms import Form
+from cvxmetric.validation.accuracy.grids import candidates_by_title
+from cvxmetric.validation.accuracy.learners import PIPELINES, PUBLISHED, unfitted
 from cvxmetric.validation.accuracy.rivals import RIVALS
-from cvxmetric.validation.accuracy.trial import Split, run_trial
+from cvxmetric.validation.accuracy.splits import Split, with_folds
+from cvxmetric.validation.accuracy.tuning import tuned_trial
 from cvxmetric.validation.tables import write_text
 
 FORMAT = 1
 POSTER_SETS = ("handwritten", "msrc", "football")
-POSTER_METHODS = (*RIVALS, *COMPARISON, *PIPELINES, *OURS)
-MAIN_METHODS = (*RIVALS, *OURS)
-ALGORITHM_1 = {"init": "pca", "pairs": "random", "solver": "subgradient", "max_iter": 100}
-VARIANTS = {
-    "HM3L-start": cm.HM3L(max_iter=0),
-    "HM3L-paper": cm.HM3L(early_stopping=False, **ALGORITHM_1),
-    "MTSRML-poster": cm.MTSRML(discriminant=False, mix=0, lam_ratio=0.003),
-}
+MAIN = (*RIVALS, *PUBLISHED, *OURS)
+TUNED = (*RIVALS, "ITML", "LMNN", "LDML", "GMML", "HMML", "EMGMML", *PUBLISHED, *OURS)
+EVERY = (*RIVALS, *COMPARISON, *PIPELINES, *PUBLISHED, *OURS, "HM3L(max_iter=0)")
+COMPARED = [
+    *PUBLISHED.items(),
+    *(("Euclidean", name) for name in PUBLISHED),
+    *(("LDA", name) for name in (*PUBLISHED, *OURS)),
+]
+INNER_FOLDS = 3
+TUNED_SPLITS = {"handwritten": 5}  # its test parts are eight times as large, and its fits slower
+TEST_TO_TRAIN = 0.2 / 0.8
+
+
+class Cell(NamedTuple):
+    data: str
+    method: str
+    tuned: bool = False
 
 
 @lru_cache(maxsize=1)
@@ -47,57 +64,87 @@ def load(source: str) -> tuple[list[np.ndarray], np.ndarray]:
     return data.views, np.unique(data.y, return_inverse=True)[1]
 
 
-def measure(source: str, method: str, seed: int, path: Path) -> None:
+def measure(source: str, cell: Cell, seed: int, path: Path) -> None:
+    """One split of `cvxmetric evaluate SOURCE --method METHOD`, with `--tune` or without."""
     views, y = load(source)
+    split = with_folds(Split.stratified(y, seed), INNER_FOLDS, y, None)
+    (grid,) = candidates_by_title({cell.method: cell.method}, cell.tuned, None).values()
     with threadpool_limits(1):
-        learner = VARIANTS.get(method, method)
-        trial = run_trial(learner, views, y, Split.stratified(y, seed), svms=False)
-    kept = ("error", "accuracy", "cpu_seconds", "status", "gap")
+        trial = tuned_trial(cell.method, views, y, split, grid, svms=False)
+    kept = ("error", "accuracy", "cpu_seconds", "status", "gap", "parameters", "notes")
     write_text(path, json.dumps({"format": FORMAT} | {key: getattr(trial, key) for key in kept}))
     outcome = trial.error or f"{trial.accuracy['1-NN']:.3f} in {trial.cpu_seconds:.2f} s"
     print(path.stem, outcome, file=sys.stderr, flush=True)
 
 
 class Results:
-    """One file for each data set, method and split."""
+    """One file for each cell and split."""
 
     def __init__(self, folder: Path, splits: int) -> None:
-        self.folder, self.seeds = folder, range(splits)
+        self.folder, self.splits = folder, splits
         folder.mkdir(parents=True, exist_ok=True)
 
-    def path(self, name: str, method: str, seed: int) -> Path:
-        return self.folder / f"{name}_{method}_{seed}.json"
+    def seeds(self, cell: Cell) -> range:
+        most = TUNED_SPLITS.get(cell.data, self.splits) if cell.tuned else self.splits
+        return range(min(self.splits, most))
 
-    def read(self, name: str, method: str, seed: int) -> dict | None:
-        path = self.path(name, method, seed)
+    def path(self, cell: Cell, seed: int) -> Path:
+        return self.folder / f"{cell.data}_{cell.method}{'_tuned' * cell.tuned}_{seed}.json"
+
+    def read(self, cell: Cell, seed: int) -> dict | None:
+        path = self.path(cell, seed)
         trial = json.loads(path.read_text()) if path.exists() else {}
         return trial if trial.get("format") == FORMAT else None
 
-    def cells(self, name: str, method: str) -> tuple[str, str]:
-        """Accuracy, and the median fit time with the largest proved gap."""
-        trials = [trial for seed in self.seeds if (trial := self.read(name, method, seed))]
-        if not trials or any(trial["error"] for trial in trials):
-            return ("failed",) * 2 if trials else ("not run",) * 2
-        scores = [trial["accuracy"]["1-NN"] for trial in trials]
-        short = f" ({len(trials)} splits)" if len(trials) < len(self.seeds) else ""
+    def trials(self, cell: Cell) -> dict[int, dict]:
+        return {seed: trial for seed in self.seeds(cell) if (trial := self.read(cell, seed))}
+
+    def scores(self, cell: Cell) -> dict[int, float]:
+        trials = self.trials(cell)
+        failed = any(trial["error"] for trial in trials.values())
+        return {} if failed else {seed: t["accuracy"]["1-NN"] for seed, t in trials.items()}
+
+    def accuracy(self, cell: Cell) -> str:
+        if not (scores := list(self.scores(cell).values())):
+            return "failed" if self.trials(cell) else "not run"
+        short = f" ({len(scores)} splits)" if len(scores) < len(self.seeds(cell)) else ""
+        return f"{np.mean(scores):.3f} ± {np.std(scores):.3f}{short}"
+
+    def cost(self, cell: Cell) -> str:
+        """The median fit time, with the statuses and the largest proved gap."""
+        if not self.scores(cell):
+            return self.accuracy(cell)
+        trials = self.trials(cell).values()
         cost = f"{statistics.median(trial['cpu_seconds'] for trial in trials):.2f}"
         if statuses := "/".join(sorted({trial["status"] for trial in trials})):
             cost += f" ({statuses}, {max(trial['gap'] for trial in trials):.0e})"
-        return f"{np.mean(scores):.3f} ± {np.std(scores):.3f}{short}", cost
+        return cost
+
+    def difference(self, cell: Cell, baseline: Cell) -> str:
+        one, other = self.scores(cell), self.scores(baseline)
+        if len(gains := [one[seed] - other[seed] for seed in one if seed in other]) < 2:
+            return "not run"
+        mean, _, high, _ = over_splits(gains, TEST_TO_TRAIN, 0.95)
+        return f"{mean:+.3f}" + ("" if math.isnan(high) else f" ± {high - mean:.3f}")
 
 
 def print_tables(results: Results, names: list[str]) -> None:
     poster = [name for name in POSTER_SETS if name in names]
-    for k, what in enumerate(("1-NN accuracy", "fit seconds (status, largest proved gap)")):
-        print_header(f"The poster's Table 1: {what}", ["method", *poster])
-        for method in POSTER_METHODS:
-            print_row(method, *(results.cells(name, method)[k] for name in poster))
-        print_header(f"All data sets: {what}", ["data", *MAIN_METHODS])
-        for name in names:
-            print_row(name, *(results.cells(name, method)[k] for method in MAIN_METHODS))
-    print_header("Without our additions: 1-NN accuracy", ["method", *poster])
-    for method in VARIANTS:
-        print_row(method, *(results.cells(name, method)[0] for name in poster))
+    for title, methods, sets, tuned, figure in [
+        ("Tuned: 1-NN accuracy", TUNED, poster, True, results.accuracy),
+        ("Defaults: 1-NN accuracy", EVERY, poster, False, results.accuracy),
+        ("Defaults: fit seconds (status, largest proved gap)", EVERY, poster, False, results.cost),
+        ("All data sets: 1-NN accuracy", MAIN, names, False, results.accuracy),
+        ("All data sets: fit seconds", MAIN, names, False, results.cost),
+    ]:
+        print_header(title, ["method", "form", *sets])
+        for method in methods:
+            cells = (figure(Cell(name, method, tuned)) for name in sets)
+            print_row(method, Form.of(unfitted(method)), *cells)
+    print_header("Tuned: paired differences ± half the 95% interval", ["difference", *poster])
+    for baseline, method in COMPARED:
+        pairs = ((Cell(name, method, True), Cell(name, baseline, True)) for name in poster)
+        print_row(f"{method} - {baseline}", *(results.difference(*pair) for pair in pairs))
 
 
 def arguments() -> argparse.Namespace:
@@ -108,9 +155,11 @@ def arguments() -> argparse.Namespace:
     add("--data", type=Path, help="a folder of .npz data sets; without it, handwritten alone")
     add("--sets", nargs="+", metavar="NAME", help="only these data sets")
     add("--methods", nargs="+", metavar="NAME", help="run only these methods")
+    add("--only", choices=["tuned", "defaults"], help="run only these rows")
     add("--redo", nargs="+", default=[], metavar="NAME", help="forget these methods' results")
     add("--splits", type=int, default=10)
     add("--jobs", type=int, default=1, help="processes")
+    add("--minutes", type=float, default=math.inf, help="start nothing after so long")
     add("--results", type=Path, default=Path(__file__).parent / "results" / "accuracy")
     add("--print-only", action="store_true", help="print what is stored and run nothing")
     add("--quick", action="store_true", help="one split, MT-SRML and the fast rivals")
@@ -119,10 +168,9 @@ def arguments() -> argparse.Namespace:
         parser.error(f"there are no .npz files in {options.data}")
     if options.quick:
         options.splits, options.methods = 1, ["Euclidean", "LDA", "MTSRML"]
-    known = (*POSTER_METHODS, *VARIANTS)
     try:
-        options.methods = [canonical_name(name, known) for name in options.methods or known]
-        options.redo = [canonical_name(name, known) for name in options.redo]
+        options.methods = [canonical_name(name, EVERY) for name in options.methods or EVERY]
+        options.redo = [canonical_name(name, EVERY) for name in options.redo]
     except ValueError as error:
         parser.error(str(error))
     return options
@@ -136,21 +184,24 @@ def main() -> None:
     if unknown := set(names) - set(sources):
         sys.exit(f"unknown data sets {sorted(unknown)}; known: {', '.join(sources)}")
     results = Results(options.results, options.splits)
+    cells = [Cell(name, m, True) for name in names if name in POSTER_SETS for m in TUNED]
+    cells += [Cell(name, m) for name in names for m in (EVERY if name in POSTER_SETS else MAIN)]
     # Split by split, so that an interrupted run has something in every cell.
     wanted = [
-        (name, method, seed)
-        for seed in results.seeds
-        for name in names
-        for method in ((*POSTER_METHODS, *VARIANTS) if name in POSTER_SETS else MAIN_METHODS)
-        if not options.print_only
+        (cell, seed)
+        for seed in range(0 if options.print_only else options.splits)
+        for cell in cells
+        if seed in results.seeds(cell)
+        and options.only in (None, "tuned" if cell.tuned else "defaults")
     ]
-    for name, method, seed in wanted:
-        if method in options.redo:
-            results.path(name, method, seed).unlink(missing_ok=True)
+    for cell, seed in wanted:
+        if cell.method in options.redo:
+            results.path(cell, seed).unlink(missing_ok=True)
+    end = time.monotonic() + 60 * options.minutes
     Parallel(options.jobs, batch_size=1)(
-        delayed(measure)(sources[name], method, seed, results.path(name, method, seed))
-        for name, method, seed in wanted
-        if method in options.methods and results.read(name, method, seed) is None
+        delayed(measure)(sources[cell.data], cell, seed, results.path(cell, seed))
+        for cell, seed in takewhile(lambda _: time.monotonic() < end, wanted)
+        if cell.method in options.methods and results.read(cell, seed) is None
     )
     print_tables(results, names)
 

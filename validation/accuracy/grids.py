@@ -20,14 +20,15 @@ from cvxmetric.validation.accuracy.learners import (
 Candidates = tuple[dict[str, Any], ...]
 
 MOST_CANDIDATES = 10_000
+# Three values each, so that no method gets more tries than another.
 # The default comes first, since a tie goes to the earlier. No value changes a method's form.
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "NCA": {"iterations": [50, 10, 3]},
     "LDA": {"shrinkage": [0.5, 0.1, 0.9]},
-    "HM3L": {"C": [None, 0.01, 100.0]},
-    "HM3L-published": {"C": [None, 0.01, 100.0]},
-    "MTSRML": {"lam_ratio": [0.03, 0.003, 0.3]},
-    "MTSRML-published": {"lam_ratio": [0.003, 0.03, 0.3]},
+    "HM3L": {"n_neighbors": [4, 1, 10]},
+    "HM3L-published": {"C": [None, 1.0, 100.0]},
+    "MTSRML": {"mix": [0.5, 0.1, 0.9]},
+    "MTSRML-published": {"lam_ratio": [0.003, 0.0003, 0.03]},
     "MMC": {"ridge": [1.0, 0.1, 10.0]},
     "ITML": {"gamma": [1.0, 0.1, 10.0]},
     "LMNN": {"ridge": [0.01, 0.001, 0.1]},
