@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,11 +14,13 @@ from cvxmetric import data_options as reading
 from cvxmetric.estimators.methods import METHODS, OURS
 
 if TYPE_CHECKING:
+    from cvxmetric.datasets import Dataset
     from cvxmetric.validation.accuracy.report import Evaluation
 
 PLOTS = ("confusion", "objective", "embedding")
 BOTH_FORMS = (*OURS, *(f"{name}-published" for name in OURS))
 INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+SOURCE = "A variable or column of DATA, a FILE of one column, or FILE:NAME."
 
 
 def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> Any:
@@ -54,6 +58,16 @@ def command(
             "A number of stratified folds, or any scikit-learn splitter, such as "
             "'RepeatedStratifiedKFold(n_splits=5, n_repeats=2)'.",
             "SPLITTER",
+        ),
+    ] = None,
+    test_set: Annotated[
+        str | None,
+        _option("Splits", f"A fixed split: 1 or 'test' marks a test sample. {SOURCE}", "SOURCE"),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        _option(
+            "Splits", f"Each sample's group or object, never cut by a split. {SOURCE}", "SOURCE"
         ),
     ] = None,
     tune: Annotated[
@@ -100,14 +114,30 @@ def command(
     Rows that have our additions say so. Ctrl-C still prints and saves the finished rows. The exit
     status is 1 if a method failed; the other rows are still given.
     """
+    from cvxmetric.datasets.options import Options
+    from cvxmetric.datasets.sample_values import Source, as_test_mask
     from cvxmetric.validation.accuracy.evaluation import UNCHOSEN, evaluate
 
-    _check_outputs([Path(data)], [path for path in (csv, latex) if path], plots)
+    if test_set is not None and cv is not None:
+        raise ValueError("give --test-set or --cv, not both")
+    path, given = Path(data).expanduser(), {"groups": groups, "test": test_set}
+    sources = {role: Source.parse(text, path) for role, text in given.items() if text is not None}
+    inputs = [path, *(source.path for source in sources.values())]
+    _check_outputs(inputs, [file for file in (csv, latex) if file], plots)
     splitter = None if cv is None else _splitter(cv, "--cv")
     tuning = {"tune": tune, "grid": _grids(grid), "inner_cv": _splitter(inner_cv, "--inner-cv")}
-    dataset = reading.load_data(
-        data, labels, views, samples, ignore, header, decimal, encoding, missing_views
+    dataset = _load_without(
+        [names for source in sources.values() if (names := source.to_ignore(path))],
+        ignore,
+        lambda left_out: reading.load_data(
+            data, labels, views, samples, left_out, header, decimal, encoding, missing_views
+        ),
     )
+    spelling = Options(decimal=decimal, encoding=encoding or Options.encoding)
+    values = {role: source.values(dataset, path, spelling) for role, source in sources.items()}
+    if "test" in values:
+        tested = as_test_mask(values["test"])
+        splitter = [(~tested, tested)]
     try:
         result = evaluate(
             dataset,
@@ -121,6 +151,7 @@ def command(
             verbose=True,
             published=published,
             cv=splitter,
+            groups=values.get("groups"),
             per_class=per_class,
             classifier=classifier,
             baseline=baseline,
@@ -134,6 +165,34 @@ def command(
     _write(result, as_json, csv, latex, plots)
     if result.unfinished or result.failed:
         raise typer.Exit(INTERRUPTED if result.unfinished else 1)
+
+
+def _load_without(
+    choices: list[list[str]], ignore: str | None, load: Callable[[str | None], Dataset]
+) -> Dataset:
+    """Leave out one name of each list as well: the first with which the data can be read."""
+    import numpy as np
+
+    errors = []
+    for names in product(*choices):
+        try:
+            dataset = load(",".join([*filter(None, [ignore]), *names]) if names else ignore)
+        except ValueError as error:
+            errors.append(error)
+            continue
+        # The reader keeps a row counter once anything is ignored, which the user did not ask for.
+        for name, view in zip(dataset.view_names, dataset.views, strict=True):
+            if (
+                names
+                and ignore is None
+                and (np.diff(view @ np.eye(view.shape[1], 1)[:, 0]) == 1).all()
+            ):
+                raise ValueError(
+                    f"the first column of view {name!r} only counts the rows: leave it out with "
+                    "--ignore, or keep it with --ignore ''"
+                )
+        return dataset
+    raise errors[0]
 
 
 def _write(
