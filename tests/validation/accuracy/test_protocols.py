@@ -209,3 +209,11 @@ def test_the_command_has_the_same_protocols(command):
     assert code == 0
     for one, other in zip(json.loads(out)["rows"], same.to_dict()["rows"], strict=True):
         assert all(one[key] == other[key] for key in ("accuracy", "tuning", "difference"))
+
+
+def test_the_manual_states_the_grids_that_are_used(request):
+    page = (request.config.rootpath / "docs" / "evaluate.md").read_text(encoding="utf-8")
+    for method, grid in GRIDS.items():
+        for name, values in grid.items():
+            listed = ", ".join("10,000 / pairs" if v is None else f"{v:g}" for v in values)
+            assert f"| `{method}` | `{name}` | {listed} |" in page
