@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,29 +13,38 @@ from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import lasso_search, rounding, step_search
-from cvxmetric.solvers.exact.enclosure import Enclosure
+from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep, Factored
 from cvxmetric.solvers.solver import Candidate, Iterate
 
+FLOAT_BITS = 60  # a gap that rounding to float64 hides
+UNCAPPED = 200  # a strength at which the path runs well inside the constraints, if more slowly
 
-def candidates(problem: MetricStep | GroupLasso, bits: int, tol: float) -> Iterator[Iterate]:
-    """Search to a gap of 2^-bits, then round for a gap of `tol`."""
+
+def candidates(problem: MetricStep | GroupLasso, tol: float) -> Iterator[Iterate]:
+    """Search just past `tol` and round; then, if the driver wants more, past float64."""
+    # A bound with more bits than are asked for can be harder to verify, as at mu = 0.
+    wanted = min(max(8 - math.frexp(tol or 1e-18)[1], 24), FLOAT_BITS)
     if isinstance(problem, MetricStep):
-        return _step_iterates(ExactStep(problem), bits, tol)
-    return _lasso_iterates(ExactLasso(problem), bits, tol)
+        step = ExactStep(problem)
+        yield from _step_iterates(step, step_search.search(step, wanted), tol)
+        yield from _step_iterates(step, step_search.search(step, FLOAT_BITS, None, UNCAPPED), tol)
+    else:
+        for bits in sorted({wanted, FLOAT_BITS}):
+            yield from _lasso_iterates(ExactLasso(problem), bits, tol)
 
 
 def _finite(values: Array) -> Array | None:
     return values if np.isfinite(values).all() else None
 
 
-def _step_iterates(step: ExactStep, bits: int, tol: float) -> Iterator[Iterate]:
+def _step_iterates(step: ExactStep, visits: Iterator[Visit], tol: float) -> Iterator[Iterate]:
     def rounded(point: Factored) -> Candidate:
         return Candidate(_finite(rounding.psd_floats(point.matrix)))
 
     best, path = Enclosure(), []
-    for visit in step_search.search(step, bits):
+    for visit in visits:
         best |= visit.proved
         path.append(visit.point)
         yield partial(rounded, visit.point)

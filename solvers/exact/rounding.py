@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from itertools import pairwise
+from functools import partial
+from itertools import islice, product
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +21,11 @@ from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep, Factored
 
 MOST_LATTICE = 64  # unknowns: a reduction then takes a fraction of a second
-FARTHEST = 30  # bits: a lattice point lies within 2^30 units in the last place
-BLENDS = (fmpq(1, 27), fmpq(1, 9), fmpq(1, 3), fmpq(1))  # as iterates lie about 100 times apart
+FARTHEST = 43  # bits: a point may move by 2^43 units in the last place, the root of a gap of 1e-6
+MOVE = 2.0 ** (FARTHEST - 50)  # how far that is at most, relatively: the grid must reach there too
+SHARES = (0.02, 0.5)  # of tol, for the move inside: the rest is left for the rounding
+MOST_CENTRES = 2  # iterates to move towards
+FINEST = 1e-15  # tolerance that is worth rounding for
 
 
 def psd_floats(M: Exact) -> Array:
@@ -60,37 +65,41 @@ def step_points(
     """Ever better float matrices, each exactly PSD, from the iterates of a central path.
 
     Rounding can tip the optimum over a hard constraint, or on to a hinge's costly side. Earlier
-    iterates lie further inside, so going back along the path trades that against the objective.
+    iterates lie further inside, so a share of `tol` is spent on a move towards one of them.
     """
     last = (proved.upper.witness or path[-1]).matrix
-    enough = proved.lower.value * (1 + Fraction(tol) / 2)
     yield (M := psd_floats(last))
-    best = _worth(step, M)
-    matrices = [last, *(point.matrix for point in path[::-1])]
-    blends = (near + (far - near) * t for near, far in pairwise(matrices) for t in BLENDS)
-    inside, tried = [], M
-    for blend in blends:
-        if best <= enough:
+    best, allowed = _worth(step, M), proved.lower.value * Fraction(max(tol, FINEST))
+    if not 0 < allowed < math.inf or proved.upper.value == math.inf:
+        return
+    roundings: list[Callable[[Exact], Array | None]] = [psd_floats]
+    if step.d * (step.d + 1) // 2 <= MOST_LATTICE:
+        roundings.append(partial(_on_lattice, step))
+    targets = list(islice(_inside(step, path, proved, allowed), len(SHARES) * MOST_CENTRES))
+    for rounded, target in product(roundings, targets):
+        if best <= proved.lower.value + allowed * 9 / 10:
             return
-        if np.array_equal(M := psd_floats(blend), tried):
-            continue
-        if best <= (value := step.upper(Factored.of_matrix(blend)).value) < math.inf:
-            break
-        tried, worth = M, _worth(step, M)
-        if worth < best:
-            best = worth
-            yield M
-    for M in matrices[1:]:
-        value = step.upper(Factored.of_matrix(M)).value
-        if proved.lower.value * (1 + Fraction(tol) / 256) < value < best:
-            inside.append(M)
-    for target in inside[:4] if step.d * (step.d + 1) // 2 <= MOST_LATTICE else ():
-        if best <= enough:
-            return
-        found = _on_lattice(step, target, proved)
+        found = rounded(target)
         if found is not None and (worth := _worth(step, found)) < best:
             best = worth
             yield found
+
+
+def _inside(
+    step: ExactStep, path: Sequence[Factored], proved: Enclosure, allowed: Fraction | float
+) -> Iterator[Exact]:
+    """Blends of the optimum and a feasible iterate that cost at most each share of `allowed`."""
+    last = proved.upper.witness.matrix
+    for point in path[::-1]:
+        checkpoint()
+        cost = step.upper(point).value - proved.upper.value
+        for share in SHARES if allowed / 4 < cost < math.inf else ():
+            t = exact.power_of_two(min(math.floor(math.log2(share) - _log2(cost / allowed)), 0))
+            yield last + (point.matrix - last) * t
+
+
+def _log2(ratio: Any) -> float:
+    return math.log2(ratio.numerator) - math.log2(ratio.denominator)
 
 
 def _worth(step: ExactStep, M: Array) -> Fraction | float:
@@ -99,11 +108,11 @@ def _worth(step: ExactStep, M: Array) -> Fraction | float:
     return step.upper(Factored.of_matrix(given)).value
 
 
-def _on_lattice(step: ExactStep, M: Exact, proved: Enclosure) -> Array | None:
+def _on_lattice(step: ExactStep, M: Exact) -> Array | None:
     """Round in the barrier's norm at M. Its unit ball is feasible, and nearly as good as M."""
     i, j = np.triu_indices(step.d)
     roots = np.sqrt(exact.floats(np.diagonal(M)))
-    sizes = np.maximum(np.abs(exact.floats(M[i, j])), 1e-6 * roots[i] * roots[j])
+    sizes = np.abs(exact.floats(M[i, j])) * (1 + MOVE) + 1e-6 * roots[i] * roots[j]
     with exact.precision(4 * max(n.bit_length() for n in exact.integers(M)[0].flat) + 64):
         factor, _ = exact.pivoted_cholesky(M, 0)
         if factor.shape[1] < step.d or not np.isfinite(sizes).all():
@@ -139,13 +148,13 @@ def lasso_answers(
     # A barrier leaves remnants in the rows that are zero.
     lengths = np.abs(plain).max(axis=1)
     support = lengths > EPSILON * lengths.max()
-    allowed = proved.upper.value * (1 + Fraction(max(tol, 1e-15)) / 16)
+    allowed = proved.upper.value * (1 + Fraction(max(tol, FINEST)) / 16)
     if lasso.upper(exact.rationals(plain * support[:, None]), 64).value <= allowed:
         plain = plain * support[:, None]
     yield plain, dual
     if lasso.shape[0] > MOST_LATTICE or not lasso.lam or not proved.upper.value:
         return
-    plain, dual, share = plain.copy(), dual.copy(), exact.rational(max(tol, 1e-15))
+    plain, dual, share = plain.copy(), dual.copy(), exact.rational(max(tol, FINEST))
     root = exact.root_above(exact.rational(proved.upper.value), 8)
     rows, one = np.flatnonzero(plain.any(axis=1)), exact.identity(lasso.shape[0])
     for m, (kernel, unit) in enumerate(zip(lasso.kernels, lasso.units, strict=True)):
@@ -153,11 +162,11 @@ def lasso_answers(
         if len(rows):
             norm = np.vstack([K / root, one * (lasso.lam / root**2)])[:, rows] / share
             plain[rows, m] = nearest_in_norm(A[rows, m], norm, _sizes(plain[rows, m]))
-        norm = np.vstack([K.T / lasso.lam, one / root]) / share
-        dual[:, m] = nearest_in_norm(theta[:, m], norm, _sizes(dual[:, m]))
+        norm = np.vstack([K.T * (8 / lasso.lam / share), one / (root * exact.root_above(share, 8))])
+        dual[:, m] = nearest_in_norm(theta[:, m] * (1 - share / 8), norm, _sizes(dual[:, m]))
     yield plain, dual
 
 
 def _sizes(values: Array) -> Array:
     """A grid that is finer than this for a small entry would only slow the reduction."""
-    return np.maximum(np.abs(values), 1e-6 * np.abs(values).max())
+    return np.maximum(np.abs(values) * (1 + MOVE), 1e-6 * np.abs(values).max())

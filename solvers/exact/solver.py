@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,6 @@ from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.exact.work import MOST_WORK, QUICK_WORK, lasso_work, step_work
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
 
-FLOAT_BITS = 60  # a gap that rounding to float64 hides
 NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly gives more digits"
 
 
@@ -55,8 +53,5 @@ class HighPrecision(Solver):
             raise SolverError(f"{self.name} solves MetricStep and GroupLasso, not {problem!r}")
         if work(problem) > MOST_WORK:
             raise TooLargeError(f"{problem!r} is too large for {self.name}: use {request.instead}")
-        # A bound with more bits than are asked for can be harder to verify, as at mu = 0.
-        wanted = min(max(8 - math.frexp(request.tol or 1e-18)[1], 24), FLOAT_BITS)
-        for bits in sorted({wanted, FLOAT_BITS}):
-            yield from candidates(problem, bits, request.tol)
+        yield from candidates(problem, request.tol)
         return NO_FLOAT

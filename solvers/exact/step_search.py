@@ -34,10 +34,12 @@ class _Relaxation:
     basis: Exact
     rows: Mask
     folded: Mask
-    strength: int = FIRST_STRENGTH
+    strength: int
 
 
-def search(step: ExactStep, bits: int, excess: Array | None = None) -> Iterator[Visit]:
+def search(
+    step: ExactStep, bits: int, excess: Array | None = None, strength: int = FIRST_STRENGTH
+) -> Iterator[Visit]:
     """Iterates, until those with an enclosure agree to 2^-bits or nothing is left to try.
 
     `excess`, that of a good point, starts a working set.
@@ -58,7 +60,7 @@ def search(step: ExactStep, bits: int, excess: Array | None = None) -> Iterator[
         guess = (stuck & (step.similar & (step.mu == 0) | first)).astype(float)
         best |= Enclosure(step.ray(exact.rationals(guess)) or best.lower)
     yield Visit(Factored.of_factor(basis[:, :0]), best)
-    yield from _rounds(step, _Relaxation(basis, rows, folded), bits, best)
+    yield from _rounds(step, _Relaxation(basis, rows, folded, strength), bits, best)
 
 
 def _rounds(
