@@ -176,3 +176,15 @@ def no_primal_interior(seed=0, size=6):
     return cp.Problem(
         cp.Minimize(cp.sum_squares(X @ w - y)), [cp.sum(w) >= 1, cp.sum(w) <= 1, w >= 0]
     )
+
+
+def every_symmetric_cone(sense=cp.Maximize):
+    """Apart from each other: 5 + 2 + 1 - 1/4 and a constant 10, at x = (3, 4), X = all ones."""
+    x, X, t = (
+        cp.Variable(2, name="x"),
+        cp.Variable((2, 2), PSD=True, name="X"),
+        cp.Variable(name="t"),
+    )
+    gain = (0.6 * x[0] + 0.8 * x[1]) + cp.trace(X) + X[0, 1] - (cp.square(t) - t + 0.5) + 10
+    objective = gain if sense is cp.Maximize else -gain + 30
+    return cp.Problem(sense(objective), [cp.norm(x) <= 5, cp.diag(X) == 1])

@@ -10,12 +10,17 @@ from typing import Annotated
 import typer
 
 from cvxmetric import data_options as reading
-from cvxmetric.problem_options import Class, saved_problem
+from cvxmetric.problem_options import Class, given_problem
 
 
 def command(
     problem: Annotated[
-        Path, typer.Argument(metavar="PROBLEM", help="The .npz or .mat file that export wrote.")
+        str,
+        typer.Argument(
+            metavar="PROBLEM",
+            help="The .npz or .mat file that export wrote, an SDPA file, or module:function for "
+            "a function that returns a problem, such as a cvxpy.Problem.",
+        ),
     ],
     answer: Annotated[
         Path,
@@ -28,6 +33,7 @@ def command(
         str | None, typer.Option(metavar="NAME", help="The point's name in an .npz or .mat file.")
     ] = None,
     kind: Class = None,
+    seed: Annotated[int, typer.Option(min=0, help="For a function that takes a seed.")] = 0,
     ignore: reading.Ignore = None,
     header: reading.Header = None,
     decimal: reading.Decimal = None,
@@ -35,8 +41,12 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Prove how far an answer is from the optimum. Exit status 1 if it misses the tolerance."""
+    from cvxmetric.datasets.limits import about
     from cvxmetric.datasets.options import Options, as_names
+    from cvxmetric.formulations.conic import ConicProblem, as_problem
+    from cvxmetric.solvers.tables import json_ready
     from cvxmetric.validation.exchange.answers import read_answer
+    from cvxmetric.validation.exchange.sdpa import read_csdp_solution
     from cvxmetric.validation.exchange.verdict import assess
     from cvxmetric.validation.tables import json_text
 
@@ -48,8 +58,16 @@ def command(
     )
     with redirect_stdout(sys.stderr):  # a user's class may print
         with reading.warnings_as_notes():
-            posed = saved_problem(problem, kind)
-            x, dual = read_answer(answer, posed, variable, options)
+            posed = as_problem(given_problem(problem, kind, seed))
+            if isinstance(posed, ConicProblem) and answer.suffix.lower() == ".sol":
+                with about(answer):
+                    x, dual = read_csdp_solution(answer, posed), None
+            else:
+                x, dual = read_answer(answer, posed, variable, options)
         verdict = assess(posed, x, dual, tol)
-    print(json_text(verdict.to_dict()) if as_json else verdict)
+    document, lines, c = verdict.to_dict(), str(verdict).splitlines(), verdict.certificate
+    if c.maximised:
+        document |= json_ready({"maximised": True, "value": c.value, "bound": c.bound})
+        lines.insert(1, f"your objective is {c.value:.12g}, and its maximum at most {c.bound:.12g}")
+    print(json_text(document) if as_json else "\n".join(lines))
     raise typer.Exit(0 if verdict.passed else 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +13,7 @@ import typer
 
 import cvxmetric as cm
 from cvxmetric import data_options as reading
-from cvxmetric.problem_options import Class, saved_problem
+from cvxmetric.problem_options import Class, given_problem, is_model
 
 if TYPE_CHECKING:
     from cvxmetric.formulations.problem import Problem
@@ -40,9 +42,9 @@ def command(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A named instance such as step-S or lasso-M, a saved problem, or, with "
-            "--problem or --method, DATA: a .mat, .npz or CSV file, a folder of CSV files, or "
-            "'handwritten'.",
+            help="A named instance such as step-S or lasso-M, a saved problem, an SDPA file, "
+            "module:function, or, with --problem or --method, DATA: a .mat, .npz or CSV file, a "
+            "folder of CSV files, or 'handwritten'.",
         ),
     ],
     files: Annotated[
@@ -93,7 +95,8 @@ def command(
     elif problem is not None:
         posed = _posed(problem, reading.load_data(source, **reader), seed, **shaping)
     else:
-        posed = _existing(source, seed, kind)
+        with redirect_stdout(sys.stderr):  # a user's function may print
+            posed = _existing(source, seed, kind)
     # A format that refuses the problem does so before any file is written.
     for path in sorted(files, key=lambda path: -list(WRITERS).index(path.suffix.lower())):
         getattr(cm, WRITERS[path.suffix.lower()])(posed, path)
@@ -122,10 +125,10 @@ def _existing(source: str, seed: int, kind: str | None) -> Problem:
     advice = "to pose a problem on a data set, add --problem step, --problem lasso or --method NAME"
     if source == "handwritten":
         raise ValueError(f"{source} is a data set; {advice}")
-    if not (kind or Path(source).exists() or Path(source).suffix[1:].isalpha()):
+    if not (kind or is_model(source) or Path(source).exists() or Path(source).suffix[1:].isalpha()):
         return cm.instance(source, seed)
     try:
-        return saved_problem(source, kind)
+        return given_problem(source, kind, seed)
     except ForeignFileError as error:
         raise ValueError(f"{error}; {advice}") from None
 

@@ -191,11 +191,10 @@ def test_export_poses_a_problem_on_a_users_file(run):
         ("step-S out.npz --labels y", "--labels needs DATA"),
         ("step-S out.npz out.lp", "must end in .npz, .mat, .cbf, .dat-s"),
         ("step-S absent/out.npz", "there is no folder"),
-        ("lasso.npz out.npz out.cbf out.dat-s", "MetricStep only"),
+        ("conic_models:logistic out.npz out.cbf out.dat-s", "exponential cones"),
     ],
 )
-def test_a_refused_export_writes_nothing(problems, run, line, message):
+def test_a_refused_export_writes_nothing(run, line, message):
     np.savez("data.npz", X=np.eye(4), y=[0, 1, 0, 1])
-    cm.save(problems["kernels"], "lasso.npz")
     assert message in refusal(run, f"export {line}")
     assert not list(Path().glob("out*"))

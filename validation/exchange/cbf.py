@@ -1,45 +1,82 @@
-"""Both convex problems in the Conic Benchmark Format, version 1. Its indices count from 0."""
+"""Convex problems in the Conic Benchmark Format. Its indices count from 0."""
 
 from __future__ import annotations
 
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
-from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.validation.exchange.conic_form import ConicForm, lasso_form, step_form, write_lines
+from cvxmetric.validation.exchange.conic_form import form_of, sides, triangles, write_lines
 from cvxmetric.validation.files import PathLike, atomic
 
+if TYPE_CHECKING:
+    import cvxpy as cp
 
-def write_cbf(problem: Problem, path: PathLike) -> None:
-    """Write a `MetricStep` or a `GroupLasso` as a .cbf file whose minimum is the problem's.
+NAMES = {
+    Kind.ZERO: "L=",
+    Kind.NONNEGATIVE: "L+",
+    Kind.SECOND_ORDER: "Q",
+    Kind.ROTATED: "QR",
+    Kind.EXPONENTIAL: "EXP",
+    Kind.POWER: "@{}:POW",
+}
+VERSIONS = {Kind.EXPONENTIAL: 2, Kind.POWER: 3}  # the first that has each cone
 
-    The variables begin with M's upper triangle or with A, either of them row by row.
+
+def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
+    """Write a convex problem as a .cbf file with the same optimum.
+
+    Parameters
+    ----------
+    problem : Problem or cvxpy.Problem
+        The file's variables begin with the problem's own, row by row, and of a symmetric matrix
+        the upper triangle. A maximisation stays one.
+    path : str or path
+        A failure leaves it as it was. The version is the lowest that has the cones.
     """
-    form = _form(problem)
-    count, A = len(form.costs), form.matrix
-    paid, constant = np.flatnonzero(form.costs), np.flatnonzero(form.offsets)
+    form, maximised = form_of(problem)
+    count, sign = len(form.c), -1.0 if maximised else 1.0
+    version = max([1, *(since for kind, since in VERSIONS.items() if kind in form.kinds)])
+    is_psd = form.kinds == Kind.SEMIDEFINITE
+    cone, i, j = triangles(form)
+    rows, held = np.flatnonzero(~is_psd[cone]), np.flatnonzero(is_psd[cone])
+    first = np.searchsorted(rows, form.starts[form.kinds == Kind.EXPONENTIAL])
+    rows[first], rows[first + 2] = rows[first + 2], rows[first]  # CBF's has the bound first
+    alphas = np.unique(form.alphas[form.kinds == Kind.POWER])
     with atomic(path) as scratch, scratch.open("w", newline="\n") as stream:
-        stream.write(f"VER\n1\n\nOBJSENSE\nMIN\n\nVAR\n{count} 1\nF {count}\n")
-        if form.side:
-            _section(stream, "PSDCON", [form.side])
-        stream.write(f"\nCON\n{len(form.offsets)} {len(form.cones)}\n")
-        stream.writelines(f"{cone} {rows}\n" for cone, rows in form.cones)
-        _section(stream, "OBJACOORD", paid, form.costs[paid])
+        stream.write(f"VER\n{version}\n")
+        if len(alphas):
+            stream.write(f"\nPOWCONES\n{len(alphas)} {2 * len(alphas)}\n")
+            stream.writelines(f"2\n{alpha}\n{1 - alpha}\n" for alpha in alphas.tolist())
+        stream.write(f"\nOBJSENSE\n{'MAX' if maximised else 'MIN'}\n\nVAR\n{count} 1\nF {count}\n")
+        _section(stream, "PSDCON", sides(form)[is_psd])
+        if cones := _cones(form, alphas):
+            stream.write(f"\nCON\n{len(rows)} {len(cones)}\n")
+            stream.writelines(f"{name} {size}\n" for name, size in cones)
+        paid = np.flatnonzero(form.c)
+        _section(stream, "OBJACOORD", paid, sign * form.c[paid])
+        if form.offset:
+            stream.write(f"\nOBJBCOORD\n{sign * form.offset}\n")
+        A, b = form.A[rows].tocoo(), form.b[rows]
         _section(stream, "ACOORD", A.row, A.col, A.data)
-        _section(stream, "BCOORD", constant, form.offsets[constant])
-        row, column = np.triu_indices(form.side)
-        _section(stream, "HCOORD", 0, np.arange(len(row)), column, row, 1.0)  # lower triangle
+        _section(stream, "BCOORD", np.flatnonzero(b), b[b != 0])
+        # A matrix is given by its lower triangle.
+        block, H, constant = (np.cumsum(is_psd) - 1)[cone], form.A[held].tocoo(), form.b[held] != 0
+        at = held[H.row]
+        _section(stream, "HCOORD", block[at], H.col, j[at], i[at], H.data)
+        at = held[constant]
+        _section(stream, "DCOORD", block[at], j[at], i[at], form.b[at])
 
 
-def _form(problem: Problem) -> ConicForm:
-    if type(problem) is MetricStep:
-        return step_form(problem)
-    if type(problem) is GroupLasso:
-        return lasso_form(problem)
-    raise ValueError(f"CBF holds a MetricStep or a GroupLasso, not a {type(problem).__name__}")
+def _cones(form: ConicForm, alphas: Any) -> list[tuple[str, int]]:
+    """All but the PSD cones, with each run of linear rows as one."""
+    kept = form.kinds != Kind.SEMIDEFINITE
+    kinds, exponents = form.kinds[kept], np.searchsorted(alphas, form.alphas[kept])
+    first = np.flatnonzero((kinds > Kind.NONNEGATIVE) | (np.diff(kinds, prepend=-1) != 0))
+    sizes = np.add.reduceat(form.sizes[kept], first)
+    return [(NAMES[kinds[k]].format(exponents[k]), n) for k, n in zip(first, sizes, strict=True)]
 
 
 def _section(stream: IO[str], keyword: str, *columns: Any) -> None:

@@ -1,34 +1,58 @@
-"""The two convex problems in scalar variables and cones, as the SDPA and CBF writers need them."""
+"""A problem in scalar variables and cones, as the SDPA and CBF writers need it."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, TooLargeError
+from cvxmetric.formulations.conic import ConicProblem, from_cvxpy
+from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
+from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.problem import Problem, refuse_large_reference
 
 MOST_COEFFICIENTS = 30_000_000  # about 1 GB of text
 LINES_AT_ONCE = 50_000
 
 
-@dataclass(frozen=True, eq=False)
-class ConicForm:
-    """min costs'x such that matrix x + offsets lies in the cones, taken in order.
+def form_of(problem: Any) -> tuple[ConicForm, bool]:
+    """The conic form, and whether it minimises minus what the problem maximises.
 
-    If `side` is not 0, x begins with the upper triangle, row by row, of a PSD matrix of that side.
+    The papers' two problems have layouts of their own, which docs/other-languages.md fixes.
     """
+    if type(problem) is MetricStep:
+        return step_form(problem), False
+    if type(problem) is GroupLasso:
+        return lasso_form(problem), False
+    if isinstance(problem, Problem) and not isinstance(problem, ConicProblem):
+        if not problem.convex:
+            raise ValueError(f"only a convex problem has cones, not a {type(problem).__name__}")
+        refuse_large_reference(problem, "write the problem's data as .npz or .mat instead")
+        conic = from_cvxpy(problem.to_cvxpy())
+        form, maximised = conic.form, False  # like its `objective`, whatever is declared
+    else:
+        conic = problem if isinstance(problem, ConicProblem) else from_cvxpy(problem)
+        form, maximised = conic.form, conic.maximised
+    _refuse_large(form.A.nnz)
+    return form, maximised
 
-    costs: Array
-    matrix: sparse.coo_array
-    offsets: Array
-    cones: list[tuple[str, int]]  # each with its name in CBF and its number of rows
-    side: int = 0
+
+def with_row(form: ConicForm, row: Any, constant: float) -> ConicForm:
+    """With row x + constant >= 0 at the end."""
+    return replace(
+        form,
+        A=sparse.vstack([form.A, row], format="csr"),
+        b=np.append(form.b, constant),
+        kinds=np.append(form.kinds, Kind.NONNEGATIVE),
+        sizes=np.append(form.sizes, 1),
+        alphas=np.append(form.alphas, 0.0),
+    )
 
 
 def step_form(step: MetricStep) -> ConicForm:
@@ -43,17 +67,18 @@ def step_form(step: MetricStep) -> ConicForm:
         by_entry += u[:, row] * u[:, column]
     by_entry *= np.where(row == column, 1.0, 2.0)  # one variable stands for M_ab and M_ba
     by_entry *= -y[:, None] / len(step.views)
-    matrix, trace = sparse.coo_array(by_entry), (row == column).astype(np.float64)
+    matrix, costs = sparse.coo_array(by_entry), (row == column).astype(np.float64)
     offsets = np.where(y > 0, step.mu, -step.beta)
-    if math.isinf(step.C):
-        return ConicForm(trace, matrix, offsets, [("L+", count)], step.d)
-    identity = sparse.eye_array(count)
-    return ConicForm(
-        costs=np.concatenate([trace, step.C * np.where(y > 0, step.alpha, 1 - step.alpha)]),
-        matrix=sparse.block_array([[matrix, identity], [None, identity]], format="coo"),
-        offsets=np.concatenate([offsets, np.zeros(count)]),
-        cones=[("L+", 2 * count)],
-        side=step.d,
+    if math.isfinite(step.C):
+        identity = sparse.eye_array(count)
+        costs = np.concatenate([costs, step.C * np.where(y > 0, step.alpha, 1 - step.alpha)])
+        matrix = sparse.block_array([[matrix, identity], [None, identity]])
+        offsets = np.concatenate([offsets, np.zeros(count)])
+    return _form(
+        costs,
+        [sparse.eye_array(len(row), len(costs)), matrix],
+        np.concatenate([np.zeros(len(row)), offsets]),
+        [(Kind.SEMIDEFINITE, len(row), 1), (Kind.NONNEGATIVE, 1, len(offsets))],
     )
 
 
@@ -72,12 +97,33 @@ def lasso_form(lasso: GroupLasso) -> ConicForm:
     for m, kernel in enumerate(lasso.operator.each):
         K = sparse.coo_array(kernel.columns(every).T)
         blocks.append(sparse.coo_array((-K.data, (K.row, a[K.col, m])), shape=(N, s + 1)))
-    return ConicForm(
-        costs=np.concatenate([np.zeros(N * V), np.full(N, lasso.lam), [1.0]]),
-        matrix=sparse.vstack(blocks, format="coo"),
-        offsets=np.concatenate([np.zeros(len(selected)), [0.5], np.tile(lasso.z, V)]),
-        cones=[("Q", 1 + V)] * N + [("QR", 2 + N * V)],
+    return _form(
+        np.concatenate([np.zeros(N * V), np.full(N, lasso.lam), [1.0]]),
+        blocks,
+        np.concatenate([np.zeros(len(selected)), [0.5], np.tile(lasso.z, V)]),
+        [(Kind.SECOND_ORDER, 1 + V, N), (Kind.ROTATED, 2 + N * V, 1)],
     )
+
+
+def _form(c: Array, blocks: list[Any], b: Array, cones: list[tuple[Kind, int, int]]) -> ConicForm:
+    """Each of `cones` is a kind, a size and how many there are."""
+    kinds, sizes, counts = np.transpose(cones)
+    A, alphas = sparse.vstack(blocks, format="csr"), np.zeros(counts.sum())
+    return ConicForm(c, 0.0, A, b, np.repeat(kinds, counts), np.repeat(sizes, counts), alphas)
+
+
+def triangles(form: ConicForm) -> tuple[Array, Array, Array]:
+    """For each row, the number of its cone, and its row and column in a PSD cone's matrix."""
+    i, j = np.zeros((2, len(form.b)), dtype=np.intp)
+    for cone in form.cones:
+        if isinstance(cone, Semidefinite):
+            i[cone.rows], j[cone.rows] = cone.triangle
+    return np.repeat(np.arange(len(form.kinds)), form.sizes), i, j
+
+
+def sides(form: ConicForm) -> Array:
+    """Of each cone's matrix, were it a PSD cone."""
+    return np.sqrt(2 * form.sizes).astype(np.intp)
 
 
 def write_lines(stream: IO[str], *columns: Any) -> None:

@@ -15,6 +15,7 @@ from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.validation.files import PathLike
 
+SDPA_SUFFIXES = (".dat-s", ".sdpa")
 MOST_ROWS = 30_000_000  # entries in the blocks' triangles
 PUNCTUATION = str.maketrans("{}(),", "     ")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ed][+-]?\d+)?", re.IGNORECASE)
@@ -49,6 +50,8 @@ def read_sdpa(path: PathLike) -> ConicProblem:
                 raise ValueError("a block has the size 0")
             costs = np.array(_header(lines, count, "the objective's coefficients"))
             entries = np.fromiter(map(_entry, lines), dtype=(np.float64, 6))
+        if not len(entries):
+            raise ValueError("it has a header, but no entries of the matrices")
         return _problem(costs, np.array(sides), entries)
 
 

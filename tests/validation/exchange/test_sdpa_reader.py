@@ -1,0 +1,136 @@
+import json
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+import cvxmetric as cm
+
+# min x + y with [x 1; 1 y] PSD and x >= 2: the optimum is 2.5.
+CLEAN = """2
+2
+2 -1
+1 1
+0 1 1 2 -1
+0 2 1 1 2
+1 1 1 1 1
+1 2 1 1 1
+2 1 2 2 1
+"""
+HEADER, ENTRIES = CLEAN[:13], CLEAN[13:]
+AS_SAVED = {
+    "manual": '"A title\n* a note\n2 = mDIM\n2 = nBLOCK\n(2, -1) = bLOCKsTRUCT\n{+1.0, +1.0}\n'
+    + ENTRIES,
+    "words": "2 mdim\n2 nblocks\n2 -1 sizes\n1 1\n" + ENTRIES,
+    "windows": "\ufeff" + CLEAN.replace("\n", " \r\n\r\n").replace(" ", "\t"),
+    "wrapped costs": CLEAN.replace("\n1 1\n", "\n1\n1\n"),
+    "lower triangle": CLEAN.replace("0 1 1 2", "0 1 2 1"),
+    "both triangles": CLEAN + "0 1 2 1 -1",
+    "fortran": CLEAN.replace("1 1 2\n", "1 1 0.2D+01\n"),
+    "shuffled": HEADER + "\n".join(ENTRIES.splitlines()[::-1]),
+    "a block of side one": CLEAN.replace("2 -1\n1", "2 1\n1"),
+}
+# As published with SDPLIB 1.2, with half a unit of the last digit.
+PUBLISHED = {
+    "truss1": (-8.999996, 5e-7),
+    "truss2": (-123.3804, 5e-5),
+    "control1": (17.78463, 5e-6),
+    "theta1": (23.0, 0.0),
+    "qap5": (-436.0, 0.0),
+    "hinf1": (2.0326, 5e-5),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text):
+        (tmp_path / "p.dat-s").write_bytes(text.encode())
+        return cm.read_sdpa(tmp_path / "p.dat-s")
+
+    return from_text
+
+
+def test_by_hand(read):
+    solution = cm.solve(problem := read(CLEAN), tol=1e-9)
+    assert solution.lower_bound <= 2.5 == pytest.approx(solution.objective)
+    assert solution.x == pytest.approx([2, 0.5])
+    assert "block 2 is broken" in cm.certify(problem, [1, 1]).explain()
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_file_as_people_save_it_is_the_same_problem(read, form):
+    assert_equal(read(AS_SAVED[form]).arguments(), read(CLEAN).arguments())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("* a remark", "ends before the number of variables"),
+        (HEADER[:-4], "ends before the objective's"),
+        (HEADER, "no entries"),
+        ("A title\n" + CLEAN, "line 1: expected 1 for the number of variables"),
+        (CLEAN.replace("\n1 1\n", "\n1\n"), "line 5: expected 2 for the objective's"),
+        (CLEAN + "1 1 1 2", "line 10 has 4 numbers"),
+        (CLEAN + "1 1 1 2 0,5", "line 10 has 6 numbers"),
+        (CLEAN + "1 1 1 2 nan", "line 10 has the word 'nan'"),
+        (CLEAN + "1 1 1 2 1e999", "line 10 has a number beyond"),
+        (CLEAN + "3 1 1 1 1", "line 10: the matrices are numbered 0 to 2"),
+        (CLEAN + "1 3 1 1 1", "line 10: the blocks are numbered 1 to 2"),
+        (CLEAN + "1 1 0 1 1", "line 10: its row or column is outside"),
+        (CLEAN + "1 1 1 1 1", "line 10: an earlier line has the same entry"),
+        (CLEAN + "0 1 2 1 5", "line 10: an earlier line has the same entry"),
+        (CLEAN + "*INTEGER\n*1", "line 10 begins a section of constraints that are not convex"),
+        ("1\n1\n-2\n1\n1 1 1 2 1", "off the diagonal"),
+        ("1\n1\n1000000000\n1\n1 1 1 1 1", "more than 30,000,000 entries"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_its_line(read, text, message):
+    with pytest.raises(ValueError, match=f"p.dat-s.*{message}"):
+        read(text)
+
+
+def test_the_commands_read_it(run):
+    Path("P.DAT-S").write_text(CLEAN)
+    np.save("right.npy", [2, 0.5]), np.save("wrong.npy", [2, 0.6])
+    assert run("certify P.DAT-S right.npy")[0] == 0
+    status, out, _ = run("certify P.DAT-S wrong.npy --json")
+    assert (status, json.loads(out)["gap"]) == (1, pytest.approx(0.1 / 2.6))
+    assert run("export P.DAT-S p.npz p.cbf")[0] == run("certify p.npz right.npy")[0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_no_bound_is_above_a_published_optimum(shared_data, name):
+    problem, (optimum, digit) = cm.read_sdpa(shared_data / f"sdplib/{name}.dat-s"), PUBLISHED[name]
+    (row,) = cm.cross_check(problem, "auto").rows
+    assert row.solution.lower_bound <= optimum + digit
+    assert row.objective == pytest.approx(optimum, rel=1e-6, abs=digit)
+    assert row.passed or name == "hinf1"
+
+
+@pytest.mark.slow
+def test_the_infeasible_and_the_unbounded_problem_of_sdplib(shared_data):
+    assert cm.solve(cm.read_sdpa(shared_data / "sdplib/infp1.dat-s")).status == "infeasible"
+    with pytest.warns(cm.ConvergenceWarning, match="unbounded"):
+        assert cm.solve(cm.read_sdpa(shared_data / "sdplib/infd1.dat-s")).lower_bound == -np.inf
+
+
+@pytest.mark.slow
+def test_clarabels_default_answer_to_control1_is_refuted(shared_data):
+    lines = (shared_data / "sdplib/control1.dat-s").read_text().splitlines()
+    costs, sides = np.array(lines[3].split(), dtype=float), map(int, lines[2].split())
+    F, x = [np.zeros((len(costs) + 1, n, n)) for n in sides], cp.Variable(len(costs))
+    for k, block, i, j, value in np.loadtxt(lines[4:]):
+        matrix, i, j = F[int(block) - 1][int(k)], int(i) - 1, int(j) - 1
+        matrix[i, j] = matrix[j, i] = value
+    blocks = [sum(x[k] * M for k, M in enumerate(each[1:])) - each[0] >> 0 for each in F]
+    model = cp.Problem(cp.Minimize(costs @ x), blocks)
+    model.solve(solver="CLARABEL")
+    certificate, error = cm.certify(model), model.value / PUBLISHED["control1"][0] - 1
+    if error < 1e-4:
+        pytest.skip("this version of Clarabel solves control1")
+    assert model.status == "optimal"
+    assert not certificate.within(1e-4)
+    assert certificate.gap == pytest.approx(error, rel=0.05)
