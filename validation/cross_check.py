@@ -7,10 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
+from cvxmetric.formulations.conic import as_problem
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.judge import Certificate, Outcome
@@ -19,7 +21,6 @@ from cvxmetric.solvers.registry import (
     SolverLike,
     default_solvers,
     has_reference,
-    require_problem,
     resolve,
 )
 from cvxmetric.solvers.solution import Solution, Status
@@ -29,6 +30,9 @@ from cvxmetric.validation.declaration_check import Reading, Recorder, declaratio
 from cvxmetric.validation.evidence import Evidence
 from cvxmetric.validation.exchange.classes import is_ours
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
 Solvers = SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None
 
 TOLERANCE = 1e-6
@@ -37,7 +41,7 @@ SECOND_OPINION = 5
 
 
 def cross_check(
-    problem: Problem,
+    problem: Problem | cp.Problem,
     solvers: Solvers = None,
     tol: float | Mapping[str, float] = 1e-6,
     max_iter: int | None = None,
@@ -50,8 +54,9 @@ def cross_check(
 
     Parameters
     ----------
-    problem : Problem
-        Its own `dual_bound` and `to_cvxpy` are checked too.
+    problem : Problem or cvxpy.Problem
+        Its own `dual_bound` and `to_cvxpy` are checked too. A CVXPY problem goes through
+        `from_cvxpy`, whose result is what a user's solver is given.
     solvers : solver, list or mapping from row names, optional
         Each is a name, a settings object or a function. The default is all that apply.
     tol : float or mapping
@@ -71,7 +76,7 @@ def cross_check(
     Report
         `passed`, a row for each solver, and the problem's own `faults`.
     """
-    require_problem(problem)
+    problem = as_problem(problem)
     if problem.refusal:
         raise ValueError(problem.refusal)
     tols = dict(tol) if isinstance(tol, Mapping) else {"default": tol}

@@ -62,7 +62,8 @@ class Recorder:
             return None
         value = float(solved.value) * (-1 if solved.objective.NAME == "maximize" else 1)
         unit = max(abs(value), abs(score.objective), problem.gap_floor) or 1.0
-        reading = Reading(value, score.objective, score.excess / problem.violation_unit, unit)
+        violation = problem.relative_violation(score.x, score.excess)
+        reading = Reading(value, score.objective, violation, unit)
         return reading if math.isfinite(value - score.objective) else None
 
 

@@ -20,6 +20,7 @@ PATIENCE = 6  # iterations with neither a smaller error nor a larger kappa
 MOST_ITERATIONS = 200
 # Kappa grows along a ray, but also for a while on the way to a very large solution.
 LEAST_RAY, CERTAIN_RAY = 1e5, 1e30
+LEAST_SLOPE = 1e-5  # of a ray: a bounded problem with no dual has rays of slope near zero
 RETREAT = 10  # the factor in the error between the iterates that are tried for a proof
 
 Unit = Callable[[float, float], float]  # of a gap, given the objective and the bound
@@ -71,8 +72,12 @@ class Progress:
 
     @property
     def falls(self) -> bool:
-        """Whether the ray is one along which the objective falls."""
-        return self.is_ray and float(self.form.c @ self.best.x) < -0.01 * self.best.kappa
+        """Whether the ray is one along which the objective falls at a steady rate."""
+        if not self.is_ray:
+            return False
+        c, x, units = self.form.c, self.best.x, self.form.units[1]
+        steepest = np.abs(c * units).max() * np.abs(x / units).max()
+        return bool(-c @ x > max(0.01 * self.best.kappa, LEAST_SLOPE * steepest))
 
     def points(self) -> Iterator[Array]:
         """The best x after the least step that removes its residual, and as it is."""

@@ -11,8 +11,10 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from cvxmetric.formulations.conic.entry import as_problem, from_cvxpy, is_cvxpy
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.solver import Solver
+from cvxmetric.validation.exchange.sdpa_reader import SDPA_SUFFIXES, read_sdpa
 from cvxmetric.validation.instances.planted import Planted, planted_lasso, planted_step
 from cvxmetric.validation.sweeps.specs import Spec, expand, imported
 
@@ -36,9 +38,7 @@ def built(instance: Any, seed: int) -> tuple[Problem, float]:
         instance = instance(seed=seed) if seeded else instance()
     if isinstance(instance, Planted):
         return instance.problem, instance.optimum
-    if not isinstance(instance, Problem):
-        raise ValueError(f"expected a cvxmetric problem, not {type(instance).__name__}")
-    return instance, float("nan")
+    return as_problem(instance), float("nan")
 
 
 def solver_entries(given: Any, base: Path = Path()) -> list[Entry]:
@@ -113,11 +113,14 @@ def _with_arguments(solver: Any, spec: Spec) -> Any:
 
 
 def _instances(item: Any, base: Path) -> Iterator[Entry]:
-    if isinstance(item, os.PathLike) or (isinstance(item, str) and item.lower().endswith(".npz")):
+    item = from_cvxpy(item) if is_cvxpy(item) else item
+    is_file = isinstance(item, str) and item.lower().endswith((".npz", *SDPA_SUFFIXES))
+    if is_file or isinstance(item, os.PathLike):
         from cvxmetric.validation.exchange.storage import load_problem
 
         name = os.fspath(item)
-        yield Entry(name, load_problem(base / name), Spec(name, {}))
+        read: Any = read_sdpa if name.lower().endswith(SDPA_SUFFIXES) else load_problem
+        yield Entry(name, read(base / name), Spec(name, {}))
     elif isinstance(item, str):
         for spec in expand(item):
             yield Entry(str(spec), _instance(spec, base), spec)
@@ -140,7 +143,7 @@ def _instance(spec: Spec, base: Path) -> Any:
 
     if spec.name not in STEPS and spec.name not in LASSOS:
         raise ValueError(
-            f"unknown instance {spec.name!r}; give module:function, a saved .npz file, "
+            f"unknown instance {spec.name!r}; give module:function, an .npz or .dat-s file, "
             f"or one of {', '.join([*PLANTERS, *STEPS, *LASSOS])}"
         )
     return partial(instance, spec.name, **spec.arguments)

@@ -31,6 +31,7 @@ CURVE_STEP = 1.05  # a curve keeps a record each time the iterations have grown 
 LONGEST_TRACE = 1000  # points: more than a panel has pixels
 GRACE_SHARE, LEAST_GRACE = 0.5, 2.0  # of the limit, and in seconds: one slow iteration may end late
 UNCHARGED_SHARE, LEAST_UNCHARGED = 10, 120.0  # only a hang should reach these, on any machine
+MAXIMISED = "a maximum: the figures are those of minus the objective"
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,8 @@ def _solved(
     elif first.foreign and solution.status is Status.STALLED:
         for worst in certificate.findings()[:1]:
             message += f"; the optimality condition it breaks most: {worst.condition}"
+    if problem.maximised:
+        message = "; ".join(filter(None, [message, MAXIMISED]))
     return row.ended(
         status,
         message,

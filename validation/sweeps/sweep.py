@@ -45,7 +45,8 @@ def sweep(
     ----------
     instances : list or mapping from labels
         Each is a name such as "step-S" or "planted-step(d=5, pairs=[100, 1000])", a saved file,
-        a `Problem`, or a function (also as "module:function") that builds one and may take `seed`.
+        an SDPA file, a `Problem` or a `cvxpy.Problem`, or a function (also as "module:function")
+        that builds one and may take `seed`.
     solvers : list or mapping from labels, optional
         Whatever `solve` takes, or "module:function". The default is ours and the references.
     seeds : int or iterable of int
