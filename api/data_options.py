@@ -14,7 +14,7 @@ import typer
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
 
-MOST_LINES = 8  # of things left out, before a command runs
+MOST_LINES = 8  # of things left out, and names in each, before a command runs
 
 
 def _option(flags: str, metavar: str | None, text: str) -> Any:
@@ -92,10 +92,10 @@ def load_quietly(data: str, **options: Any) -> Dataset:
 
 
 def _print_before_any_output(text: str) -> None:
-    """A command that then refuses another option has printed nothing, so its error is one line."""
+    """At once to a terminal. Elsewhere, an option that is refused next gives one line alone."""
     # Newer versions of typer carry their own copy of click.
     context = getattr(typer.main, "click", typer.main).get_current_context(silent=True)
-    if context is None:
+    if context is None or sys.stderr.isatty():
         print(text, file=sys.stderr)
         return
     pending = [partial(print, text, file=sys.stderr, flush=True)]

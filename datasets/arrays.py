@@ -13,6 +13,7 @@ from scipy import sparse
 from cvxmetric.datasets.limits import Budget
 
 Matrix = Any  # a NumPy array or a SciPy sparse array
+EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def stored(value: Matrix) -> NDArray[Any]:
 
 def are_whole(values: NDArray[Any]) -> bool:
     if values.dtype.kind == "f":
-        return bool(((values == np.rint(values)) & (np.abs(values) < 2**53)).all())
+        return bool(((values == np.rint(values)) & (np.abs(values) < EXACT_INTEGERS)).all())
     return values.dtype.kind in "biu"
 
 

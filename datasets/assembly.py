@@ -13,11 +13,11 @@ from scipy import sparse
 
 from cvxmetric.datasets import limits
 from cvxmetric.datasets.account import Account
-from cvxmetric.datasets.arrays import Matrix, absent_rows, are_whole, dense, is_binary, stored
+from cvxmetric.datasets.arrays import Matrix, absent_rows, are_whole, dense, stored
 from cvxmetric.datasets.dataset import Dataset
-from cvxmetric.datasets.label_variables import repeats
+from cvxmetric.datasets.masks import is_mask
 from cvxmetric.datasets.naming import NO_COINCIDENCE
-from cvxmetric.datasets.options import MISSING_VIEWS, Options, option
+from cvxmetric.datasets.options import MISSING_VIEWS, NO_FEATURE, TO_KEEP, Options, option
 
 PROBES = 64  # samples on which a column is first compared with the labels
 
@@ -42,8 +42,11 @@ def assemble(name: str, found: Labelled, options: Options, account: Account) -> 
     # Widths that add up with a copy of the labels counted ask for it.
     keep_copies = options.ignore == [] or sum(options.widths or []) == sum(widths)
     for key, view in list(views.items()):
-        if view.shape[1] > 1 and is_binary(view[:PROBES]) and repeats(view, y):
-            account.note(f"view {key!r} gives the labels away: it is their one-hot matrix")
+        if len(views) > 2 and not options.views and is_mask(view, len(y), len(views) - 1):
+            account.note(
+                f"{key!r} is read as a view, but it has a 0 or 1 for each other view, like a "
+                "mask; to settle it, list the views in views (--views)"
+            )
         copies = _copies_of_labels(key, view, y, found, keep_copies, account)
         views[key] = view[:, np.setdiff1d(np.arange(view.shape[1]), copies)] if copies else view
     views = {key: view for key, view in views.items() if view.shape[1]}
@@ -62,6 +65,10 @@ def _checked_labels(y: NDArray[Any], account: Account) -> NDArray[Any]:
     missing = y == "" if y.dtype.kind == "U" else ~np.isfinite(y)
     if missing.any():
         raise ValueError(f"sample {missing.argmax() + 1} (counting from 1) has no label")
+    if len(y) >= NO_COINCIDENCE and len(np.unique(y)) > 0.9 * len(y):
+        account.note(
+            "hardly any label repeats; if they are not the classes, give labels (--labels)"
+        )
     spellings: dict[str, str] = {}
     for label in np.unique(y).tolist() if y.dtype.kind == "U" else ():
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
@@ -92,34 +99,35 @@ def _as_floats(views: dict[str, Matrix], keep_sparse: bool) -> dict[str, Matrix]
 def _copies_of_labels(
     name: str, view: Matrix, y: NDArray[Any], found: Labelled, keep: bool, account: Account
 ) -> list[int]:
-    """The columns to leave out as equal to the labels. One that renumbers them is only named."""
+    """The columns to leave out as equal to the labels. Those that recode them are only named."""
     rows = np.flatnonzero(~absent_rows(view))
-    _, firsts, classes = np.unique(y[rows], return_index=True, return_inverse=True)
-    if not 1 < len(firsts) < len(rows):
+    labels, firsts, classes = np.unique(y[rows], return_index=True, return_inverse=True)
+    if not 1 < len(labels) < len(rows):
         return []
     leaders = rows[firsts[classes]]  # the first sample of each sample's class
     probes = np.linspace(0, len(rows) - 1, min(PROBES, len(rows))).astype(int)
-    unequal = (view[rows[probes]] != view[leaders[probes]]).sum(axis=0)
-    suspects = np.flatnonzero(unequal == 0)
-    # Most columns of a sparse view pass that test by being zero.
-    filled = (view[rows[firsts[:PROBES]]][:, suspects] != 0).sum(axis=0)
-    suspects = suspects[filled >= min(len(firsts), PROBES) - 1]
-    columns = view[:, suspects].tocsc() if sparse.issparse(view) else view[:, suspects]
-    copies, is_sure = [], len(rows) >= NO_COINCIDENCE
-    for place, k in enumerate(suspects.tolist()):
-        column = dense(columns[:, [place]]).ravel()
-        if (column[rows] != column[leaders]).any() or len(set(column[rows[firsts]])) < len(firsts):
-            continue
-        is_equal = y.dtype.kind != "U" and np.array_equal(column[rows], y[rows])
+    steady = np.flatnonzero((view[rows[probes]] != view[leaders[probes]]).sum(axis=0) == 0)
+    columns = view[:, steady]
+    steady = steady[(columns[rows] != columns[leaders]).sum(axis=0) == 0]
+    codes = view[rows[firsts]][:, steady]  # the value that each class has in each such column
+    filled = (codes != 0).sum(axis=0)
+    copies, is_told, members = [], False, len(rows) / len(labels)
+    for place in np.flatnonzero(filled >= len(labels) - 1):
+        code, k = dense(codes[:, [place]]).ravel(), int(steady[place])
+        is_equal = y.dtype.kind != "U" and np.array_equal(code, labels)
+        is_sure = len(rows) >= NO_COINCIDENCE
         if is_equal and is_sure and not keep:
-            why = "equals the labels, so it is not read as a feature; to keep it, pass "
-            account.leave(found.feature(name, k), why + option("ignore", ""))
+            account.leave(found.feature(name, k), f"equals the labels, {NO_FEATURE}; {TO_KEEP}")
             copies.append(k)
-        elif is_equal or len(rows) >= max(NO_COINCIDENCE, 2 * len(firsts)):
+        elif is_equal or (is_sure and members >= 2 and len(set(code)) == len(labels)):
+            is_told = True
             account.note(
                 f"{found.feature(name, k)} is read as a feature, but it gives the labels away: "
                 "it has one value for each class"
             )
+    marks = codes[:, np.flatnonzero(filled == 1)]  # as in a one-hot matrix
+    if not is_told and members >= 3 and len(labels) > 2 and (marks != 0).sum(axis=1).all():
+        account.note(f"view {name!r} gives the labels away: each class has a column of its own")
     return copies
 
 

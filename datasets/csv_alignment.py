@@ -3,125 +3,103 @@
 from __future__ import annotations
 
 from itertools import permutations
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cvxmetric.datasets.arrays import Matrix
 from cvxmetric.datasets.csv_columns import Columns
 from cvxmetric.datasets.csv_dialect import NUMBER
 from cvxmetric.datasets.csv_header import counted_columns
-from cvxmetric.datasets.limits import about
 from cvxmetric.datasets.naming import NO_COINCIDENCE, words
 from cvxmetric.datasets.options import MISSING_VIEWS, either, listed, option
 from cvxmetric.datasets.view_shapes import LISTED, from_entries
 
-Tables = dict[str, Columns]
 
-
-def settle_headers(tables: Tables, labels: str) -> None:
-    """Where a file's first rows could be a header or samples, the other files decide."""
-    views = [table for name, table in tables.items() if name != labels] or [tables[labels]]
-    if views[0].options.header is False:
-        return
-    tops = (t.first if t.header is None else t.names for t in views)
-    numbered = any(counted_columns(top) >= max(1, min(3, sum(map(bool, top)))) for top in tops)
-    spare = {name: _possible_header_rows(table, numbered) for name, table in tables.items()}
-    sure = [table for name, table in tables.items() if not spare[name]]
-    n = max(map(len, sure), default=0)
-    if views[0].options.samples == "columns":
+def settle_headers(labels: Columns, views: list[Columns]) -> None:
+    """Where a file's first rows could be a header or samples, the other files' lengths decide."""
+    tops = (table.first if table.header is None else table.names for table in views)
+    numbered = any(counted_columns(top) >= np.clip(sum(map(bool, top)) - 1, 1, 3) for top in tops)
+    spare = {table: _possible_header_rows(table, numbered) for table in [labels, *views]}
+    n = max((len(table) for table in spare if not spare[table]), default=0)
+    if labels.options.samples == "columns":
         n = len(views[0].columns) - len(views[0].name_columns(views[0].columns))
-    for name, table in tables.items():
-        extra = 1 if any(table.first[0] == t.names[0] != "" for t in sure) else len(table) - n
-        with about(name):
-            if 0 < extra <= spare[name] and n:
-                table.read(table.start + extra - 1, table.start + extra)
+    headings = {table.names[0] for table in spare if table.names[0][:1].isalpha()}
+    for table in filter(spare.get, spare):
+        extra = 1 if table.first[0] in headings else len(table) - n
+        if n and 0 < extra <= spare[table]:
+            table.read(table.start + extra - 1, table.start + extra)
+        elif not n or (extra == 0 and table is labels and table.text):
             # Taking a header for a label would shift every label by one row.
-            elif spare[name] and (not n or (name == labels and extra == 0 and table.text)):
-                sizes = f"without it there are {len(table) - 1} samples here, and {n} elsewhere"
-                raise ValueError(f"{table.header_question()}" + f"; {sizes}" * bool(n))
+            sizes = f"; without it there are {len(table) - 1} samples here, and {n} elsewhere"
+            raise ValueError(f"{table.path.name}: {table.header_question()}{sizes * bool(n)}")
 
 
 def _possible_header_rows(table: Columns, numbered: bool) -> int:
-    if (
-        numbered
-        and counted_columns(table.first)
-        and (table.header is None or not table.columns[1:])
-    ):
-        return 1
-    if (
-        table.header is not None
-        or not table.columns
-        or not all(map(table.is_words, table.columns[1:] or table.columns))
-    ):
+    if table.header is not None or table.options.header is False or not table.columns:
         return 0
-    repeated = table.frame[table.columns[-1]].duplicated(keep=False).to_numpy()
+    if not all(map(table.is_words, table.columns[1:] or table.columns)):
+        return int(numbered and counted_columns(table.first) > 0)
+    repeated = table.cells(table.columns[-1]).duplicated(keep=False).to_numpy()
     return min(int(repeated.argmax()) if repeated.any() else 1, 3)
 
 
-def keyed_files(tables: Tables, labels: str) -> list[str]:
-    """Those whose first column names the samples, as its recurring in other files shows.
+def keyed(labels: Columns, views: list[Columns]) -> set[Columns]:
+    """The files whose first column has the heading and the distinct values of another's."""
+    wide = [t for t in {labels, *views} if t.columns[1:] and len(t) >= NO_COINCIDENCE]
+    keys = {t: set(t.cells(t.columns[0])) for t in wide if t.is_distinct(t.columns[0])}
+    heading = {table: words(table.names[table.columns[0]]) for table in keys}
+    recurs = set.issubset if labels.options.missing_views else set.__eq__
+    pairs = [(a, b) for a, b in permutations(keys, 2) if heading[a] == heading[b]]
+    # Two views may share an unheaded feature, so there the labels must have it too.
+    pairs = [(a, b) for a, b in pairs if (heading[a] or b is labels) and recurs(keys[a], keys[b])]
+    return {t for t in keys for a, b in pairs if t in (a, b) or heading[t] == heading[a] != ""}
 
-    It must have the same heading there, and the same distinct values, or some of them if views
-    may be missing. Without a heading, the label file must have it.
-    """
-    keys = {
-        name: (words(table.names[k]), set(table.frame[k]))
-        for name, table in tables.items()
-        if table.columns[1:] and len(table) >= NO_COINCIDENCE
-        if table.is_distinct(k := table.columns[0])
+
+def samples_of(table: Columns, labels: Columns, n: int) -> Matrix:
+    """The file's features with one sample a row, and NaN in those rows that it leaves empty."""
+    view, options = table.values(table.features()), table.options
+    if options.samples == "columns":
+        view, headings = view.T, [table.names[k] for k in table.free]
+        are_names = all(headings) and not any(map(NUMBER.fullmatch, headings))
+        table.samples = headings if are_names else None
+    may_lack = options.missing_views and len(view) < n
+    # pandas numbers a shortened table afresh, so 0, 1, 2 do not say which rows are gone.
+    is_named = labels.samples and table.samples and table.samples != list(range(len(view)))
+    if len(view) == n or (may_lack and is_named):
+        return view
+    top = table.head_rows[table.start - 1] + 1 if table.start else 0
+    if not table.samples and may_lack and table.rows[-1] < top + n <= table.end_row:
+        return pd.DataFrame(view, table.rows - top).reindex(range(n)).to_numpy()
+    if not table.samples and (matrix := from_entries(view, n)) is not None:
+        table.account.note(f"{table.path.name} {LISTED}")
+        return matrix if matrix.shape[0] == n else matrix.T
+    hints = {
+        f"it has {len(view)} samples, and {labels.path.name} has {n}": True,
+        f"if they are its columns, pass {option('samples', 'columns')}": n - view.shape[1]
+        in (0, 1),
+        f"if a header was misjudged, {either('header')}": abs(len(view) - n) == 1,
+        "to say which it lacks, name the samples in every file": may_lack,
+        MISSING_VIEWS: len(view) < n and not may_lack,
     }
-    recurs = set.issubset if tables[labels].options.missing_views else set.__eq__
-    pairs = [(a, b) for a, b in permutations(keys, 2) if keys[a][0] == keys[b][0]]
-    pairs = [(a, b) for a, b in pairs if recurs(keys[a][1], keys[b][1])]
-    headings = {keys[a][0] for a, _ in pairs} - {""}
-    unheaded = {name for a, b in pairs if b == labels for name in (a, b)}
-    return [name for name in keys if keys[name][0] in headings or name in unheaded]
+    raise ValueError("; ".join(filter(hints.get, hints)))
 
 
-def aligned(
-    views: dict[str, Matrix], names: dict[str, Any], tables: Tables, labels: str, n: int
-) -> dict[str, Matrix]:
-    """The views with their rows in the order of the labels, and NaN for those that they lack."""
-    options = tables[labels].options
-    for file, view in views.items():
-        table = tables[file]
-        if options.samples == "columns":
-            view, headings = view.T, [table.names[k] for k in table.free]
-            are_names = all(headings) and not any(map(NUMBER.fullmatch, headings))
-            names[file] = headings if are_names else None
-        may_lack = options.missing_views and len(view) < n
-        top = table.head_rows[table.start - 1] + 1 if table.start else 0
-        # pandas numbers a shortened table afresh, so 0, 1, 2 do not say which rows are gone.
-        is_named = names[labels] and names[file] and names[file] != list(range(len(view)))
-        if may_lack and not names[file] and table.frame.index[-1] < top + n <= table.end_row:
-            view = pd.DataFrame(view, table.frame.index - top).reindex(range(n)).to_numpy()
-        elif not names[file] and (matrix := from_entries(view, n)) is not None:
-            table.account.note(f"{file} {LISTED}")
-            view = matrix if matrix.shape[0] == n else matrix.T
-        elif len(view) != n and not (may_lack and is_named):
-            hints = [f"if its samples are its columns, pass {option('samples', 'columns')}"]
-            hints *= view.shape[1] in (n, n - 1)  # the labels may have an unknown header
-            hints += [f"if a header was misjudged, {either('header')}"] * (abs(len(view) - n) == 1)
-            lacking = "to say which it lacks, name the samples in every file"
-            hints += [lacking if may_lack else MISSING_VIEWS] * (len(view) < n)
-            raise ValueError(
-                "; ".join([f"{file} has {len(view)} samples, and {labels} has {n}", *hints])
-            )
-        views[file] = view
-    first, *others = [file for file in tables if names[file]] or [labels]
-    for file in [file for file in others if names[file] != names[first]]:
-        order, own = pd.Index(names[first]), pd.Index(names[file])
-        has, lacks = (file, first) if len(own) < n else (first, file)
-        if unmatched := pd.Index(names[has]).difference(names[lacks], sort=False).tolist():
+def aligned(views: dict[str, Matrix], tables: dict[str, Columns]) -> dict[str, Matrix]:
+    """The views with their rows in the order of the first table, and NaN for those they lack."""
+    names = {file: pd.Index(table.samples) for file, table in tables.items() if table.samples}
+    first = next(iter(names), "")
+    for file in [file for file in names if not names[file].equals(names[first])]:
+        has, lacks = (file, first) if len(names[file]) < len(names[first]) else (first, file)
+        if unmatched := names[has].difference(names[lacks], sort=False).tolist():
             raise ValueError(
                 f"{has} has samples that {lacks} lacks: {listed(unmatched, 5)}; to match rows by "
                 f"position, leave the names out with {option('ignore', 'COLUMN')}"
             )
-        if len(others) + 1 < len(tables) or not (order.is_unique and own.is_unique):
+        if len(names) < len(tables) or not (names[first].is_unique and names[file].is_unique):
             raise ValueError(
                 f"{first} and {file} list their samples in different orders, and they can be "
                 "matched only if every file names each sample once"
             )
-        views[file] = pd.DataFrame(views[file], own).reindex(order).to_numpy()
+        views[file] = pd.DataFrame(views[file], names[file]).reindex(names[first]).to_numpy()
     return views

@@ -9,74 +9,79 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxmetric.datasets import naming
 from cvxmetric.datasets.account import Account
-from cvxmetric.datasets.arrays import are_whole
+from cvxmetric.datasets.arrays import EXACT_INTEGERS, are_whole
 from cvxmetric.datasets.csv_dialect import NUMBER
 from cvxmetric.datasets.csv_table import Table
 from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.naming import (
-    ID_NAME,
-    LIKELY_ID_NAME,
-    NO_COINCIDENCE,
-    find,
-    names_labels,
-    names_splits,
-    words,
-)
-from cvxmetric.datasets.options import IGNORED, MISSING_VIEWS, either, option
+from cvxmetric.datasets.naming import NO_COINCIDENCE, names_labels, words
+from cvxmetric.datasets.options import IGNORED, MISSING_VIEWS, NO_FEATURE, TO_KEEP, either, option
 
-SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average")
 QUANTITY = re.compile(r"\W{0,2}\d[\d.,]*\s?\D{0,6}")  # 12 kg, $5, 40%
-NO_FEATURE = "so it is not read as a feature"
 
 
 class Columns(Table):
-    """A table that hands out its columns, and records in `account` what each was taken for."""
+    """A table that hands out its `free` columns, and records what each was taken for."""
+
+    samples: list[Any] | None = None  # their names
+
+    def title(self, k: int) -> str:
+        return self.names[k] or str(k + 1)
+
+    def column(self, name: str) -> int:
+        matches, titles = self.matching(name), list(map(self.title, range(len(self.names))))
+        return matches[0] if len(matches) == 1 else naming.find(name, titles, "column")
+
+    def header_question(self) -> str:
+        row = f"row {self.rows[0] + 1} ({', '.join(filter(None, self.first[:5]))})"
+        return f"{row} could be a header or a sample; {either('header')}"
+
+    def cell(self, row: int, k: int) -> str:
+        return f"row {self.rows[row] + 1}, column {self.title(k)!r}"
+
+    def source(self, k: int) -> str:
+        return f"{self.prefix}column {k + 1 if self.title(k).isdigit() else repr(self.names[k])}"
 
     def is_words(self, k: int) -> bool:
         """Whether the column holds text, as opposed to numbers with a few faults."""
-        cells = self.strings(k)[~self.gaps(k)] if k in self.text else []
-        return 2 * sum(map(bool, map(NUMBER.fullmatch, cells))) < len(cells)
+        return bool(2 * np.isfinite(self.numbers[:, k]).sum() < (~self.gaps[:, k]).sum())
 
     def is_prose(self, k: int) -> bool:
         """`is_words`, and not numbers with units either."""
-        cells = self.strings(k) if self.is_words(k) else []
-        return not all(map(QUANTITY.fullmatch, cells)) or (any(cells) and "".join(cells).isalnum())
+        cells = self.text[k][~self.gaps[:, k]] if k in self.text and self.is_words(k) else []
+        return not all(map(QUANTITY.fullmatch, cells)) or "".join(cells).isalnum()
 
     def repeats(self, k: int) -> bool:
-        return 1 < self.frame[k].nunique() < len(self)
+        return 1 < self.cells(k).nunique() < len(self)
 
-    def column(self, name: str) -> int:
-        if name not in self.names and len(matches := self.matching(name)) == 1:
-            return matches[0]
-        return find(name, list(map(self.title, range(len(self.names)))), "column")
+    def is_split(self, k: int) -> bool:
+        """Whether its heading is like "fold", or its values are like "train" and "test"."""
+        if k not in self.text:
+            return naming.names_splits(self.names[k]) and are_whole(self.numbers[:, k])
+        return naming.names_splits(self.names[k]) or naming.are_parts(self.text[k].dropna())
 
     def name_columns(self, among: Collection[int]) -> list[int]:
         """Those whose heading, or whose distinct text, shows that they name the samples."""
-        found, columns = [], [k for k in among if k not in self.empty]
+        found, columns = [], [k for k in among if self.is_used[k]]
         for k in columns:
             name, leads = words(self.names[k]), k == columns[0]
-            headed = self.header is not None and (leads or name) and LIKELY_ID_NAME.fullmatch(name)
-            is_likely = headed or (leads and self.is_prose(k))
-            found += [k] if ID_NAME.fullmatch(name) or (is_likely and self.is_distinct(k)) else []
+            is_corner = self.header is not None and not name
+            is_likely = naming.names_samples(name) or (leads and (is_corner or self.is_prose(k)))
+            if naming.ID_NAME.fullmatch(name) or (is_likely and self.is_distinct(k)):
+                found.append(k)
         return found
 
     def open(self, account: Account, prefix: str = "") -> None:
         """Begin to hand out columns. `prefix` names the file, if it is one of several."""
         self.account, self.prefix, self.free = account, prefix, self.columns
         self.leave(self.ignored, IGNORED, warn=False)
-        for row in np.delete(
-            self.head_rows[: self.start], [self.header] if self.header is not None else []
-        ):
+        for row in (self.head_rows[k] for k in range(self.start) if k != self.header):
             account.leave(f"{prefix}row {row + 1}", "is neither the header nor a sample", False)
-        for k in self.text - self.ignored:
-            last = self.frame[k].iloc[-1]
-            if SUMMARY.fullmatch(words(str(last))) and (self.frame[k] == last).sum() == 1:
-                raise ValueError(f"{self.cell(len(self) - 1, k)} says {last!r}: delete that row")
-
-    def source(self, k: int) -> str:
-        name = self.names[k]
-        return f"{self.prefix}column {repr(name) if name and not name.isdigit() else k + 1}"
+        for k in self.text.keys() - self.ignored:
+            last = str(self.text[k].iloc[-1])
+            if naming.SUMMARY.fullmatch(words(last)) and (self.text[k] == last).sum() == 1:
+                raise ValueError(f"{self.cell(-1, k)} says {last!r}: delete that row")
 
     def take(self, columns: Collection[int], role: str | None) -> None:
         self.account.read_as |= {self.source(k): role for k in columns if role}
@@ -89,11 +94,10 @@ class Columns(Table):
 
     def categories(self, k: int) -> NDArray[Any]:
         """The column as labels or sample names: numbers if all are numbers, otherwise text."""
-        if np.isfinite(numbers := self.numbers(k)).all():
-            return self.frame[k].to_numpy() if self.frame[k].dtype.kind == "i" else numbers
-        cells, gaps = self.strings(k), self.gaps(k)
-        # Among words, "NA" or "none" can be a class; among numbers it is a gap.
-        if not np.isfinite(numbers[~gaps]).all():
+        if (np.abs(numbers := self.numbers[:, k]) < EXACT_INTEGERS).all():
+            return numbers.astype(np.int64) if are_whole(numbers) else numbers
+        cells, gaps = self.cells(k).astype("string").fillna(""), ~np.isfinite(numbers)
+        if k in self.text and (gaps & ~self.gaps[:, k]).any():  # among words, NA can be a class
             gaps = cells.isin(["", "nan", "NaN", "#N/A"]).to_numpy()
         if gaps.any():
             raise ValueError(f"{self.cell(int(gaps.argmax()), k)} has no value")
@@ -106,52 +110,43 @@ class Columns(Table):
         self.take([k], "labels")
         return self.categories(k)
 
-    def sample_names(self, is_keyed: bool = False) -> list[Any] | None:
-        """From `name_columns`, and the first if it is the folder's key or only counts the rows."""
-        first = self.free[:1]
-        found = sorted({*self.name_columns(self.free), *first * is_keyed})
+    def take_sample_names(self, key: Collection[int] = ()) -> None:
+        """From `name_columns`, the folder's `key`, and a first column that only counts the rows."""
+        first, found = self.free[:1], sorted({*self.name_columns(self.free), *key})
         self.take(found, "sample names")
         may_count = self.options.ignore is None and len(self) >= NO_COINCIDENCE and self.free[1:]
-        if may_count and self.free[:1] == first and (np.diff(self.numbers(first[0])) == 1).all():
-            keep = option("ignore", "")
-            self.leave(first, f"only counts the rows, {NO_FEATURE}; to keep it, pass {keep}")
+        if may_count and self.free[:1] == first and (np.diff(self.numbers[:, first[0]]) == 1).all():
+            self.leave(first, f"only counts the rows, {NO_FEATURE}; {TO_KEEP}")
             found += first
         # Of several, the one that a person wrote rather than a row counter.
         found.sort(key=lambda k: (not self.is_distinct(k), not self.names[k]))
-        return self.categories(found[0]).tolist() if found else None
+        self.samples = self.categories(found[0]).tolist() if found else None
 
     def features(self) -> list[int]:
         """The free columns that hold measurements."""
         titles = {k: self.names[k] for k in self.free if words(self.names[k]) not in ("y", "gt")}
         self.leave([k for k in titles if names_labels(titles[k])], f"holds labels, {NO_FEATURE}")
         self.leave(list(filter(self.is_prose, self.free)), f"holds text, {NO_FEATURE}")
-        for k in self.free:
-            if names_splits(self.names[k]) and are_whole(self.numbers(k)):
-                advice = f"if it splits the data, pass {option('ignore', self.names[k])}"
-                self.account.note(f"{self.source(k)} is read as a feature; {advice}")
+        for k in filter(self.is_split, self.free):
+            advice = f"if it splits the data, pass {option('ignore', self.title(k))}"
+            self.account.note(f"{self.source(k)} is read as a feature; {advice}")
         return self.free
 
     def values(self, columns: list[int]) -> NDArray[np.float64]:
         """The columns as numbers. Gaps are NaN if views may be missing, and otherwise errors."""
         if not columns:
             raise ValueError("there is no column of numbers")
-        text = self.text.intersection(columns)
-        values = (
-            self.frame[columns].drop(columns=text).reindex(columns=columns).to_numpy(float, True)
-        )
-        excused = np.isnan(values)
-        for place in [place for place, k in enumerate(columns) if k in text]:
-            values[:, place], excused[:, place] = self.numbers(k := columns[place]), self.gaps(k)
-        if (sound := np.isfinite(values) | (excused & self.options.missing_views)).all():
+        values, gaps = self.numbers.take(columns, axis=1), self.gaps[:, columns]
+        if (sound := np.isfinite(values) | (gaps & self.options.missing_views)).all():
             return values
         row, place = divmod(int(sound.argmin()), len(columns))
-        cell = self.strings(k := columns[place]).iloc[row]
+        cell = self.cells(k := columns[place]).astype("string").fillna("").iloc[row]
         fault = f"holds {cell[:40]!r}, which is not a finite number" if cell else "has no value"
         advice = f"correct it, or leave the column out with {option('ignore', self.title(k))}"
         if NUMBER.fullmatch(cell):
             advice = f"the decimal mark was taken to be {self.decimal!r}; {either('decimal')}"
         elif row == 0 and self.header is None:
             advice = f"correct it, or pass {option('header', True)} if this row is a header"
-        if excused[row, place] and "labels" in self.account.read_as.values():  # not a bare matrix
+        if gaps[row, place] and "labels" in self.account.read_as.values():  # not a bare matrix
             advice += f"; {MISSING_VIEWS}"
         raise ValueError(f"{self.cell(row, k)} {fault}; {advice}")

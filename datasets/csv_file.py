@@ -11,7 +11,7 @@ from cvxmetric.datasets.assembly import Labelled
 from cvxmetric.datasets.csv_columns import Columns
 from cvxmetric.datasets.csv_header import counted_columns
 from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.naming import ID_NAME, hints_at_labels, names_labels, names_splits, words
+from cvxmetric.datasets.naming import ID_NAME, hints_at_labels, names_labels, words
 from cvxmetric.datasets.options import NOT_ASKED, Options, listed, only_labels, option
 
 PREFIX = re.compile(r"([^\W_]+)[_.:/ -]+\S.*|([^\W\d_]+)\d+")  # color_1, hog.a, lbp12
@@ -21,17 +21,17 @@ def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     if options.samples == "columns":
         raise ValueError("a single CSV file must have one sample a row")
     table = Columns(path, options, Budget())
-    guessed = options.header is None and table.header is None
-    if guessed and counted_columns(table.first) >= min(3, len(table.names)):
-        raise table.header_question()
     for name in set(options.ignore or ()).difference(table.names):
         table.column(name)  # a misspelt name would leave its column among the features
     table.open(account)
-    label = _label_column(table, options)
-    if guessed and label in table.text and not table.frame[label].duplicated(keep=False).iloc[0]:
-        raise table.header_question()
+    is_guessed = options.header is None and table.header is None
+    if is_guessed and counted_columns(table.first) >= min(3, len(table.names)):
+        raise ValueError(table.header_question())
+    label = _label_column(table) if options.labels is None else table.column(options.labels)
+    if is_guessed and label in table.text and not table.text[label].duplicated(keep=False).iloc[0]:
+        raise ValueError(table.header_question())
     y = table.labels(label)
-    table.sample_names()
+    table.take_sample_names()
     if options.named_views:
         groups = _by_given_prefixes(table, table.free, options.named_views)
         table.leave(sorted(set(table.free).difference(*groups.values())), NOT_ASKED, warn=False)
@@ -45,9 +45,7 @@ def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     return Labelled(views, y, titles)
 
 
-def _label_column(table: Columns, options: Options) -> int:
-    if options.labels is not None:
-        return table.column(options.labels)
+def _label_column(table: Columns) -> int:
     names = table.names
     named = [k for k in table.columns if names_labels(names[k])]
     if "x" in map(words, names):  # "y" beside "x" is a coordinate
@@ -55,7 +53,7 @@ def _label_column(table: Columns, options: Options) -> int:
     repeated = [k for k in table.columns if table.is_words(k) and table.repeats(k)]
     repeated = [k for k in repeated if not ID_NAME.fullmatch(words(names[k]))]
     candidates = sorted({*named, *(k for k in repeated if hints_at_labels(names[k]))})
-    if not all(names_splits(names[k]) for k in repeated):
+    if not all(map(table.is_split, repeated)):
         candidates = candidates or repeated
     if not candidates and table.header is None:
         raise ValueError(

@@ -14,13 +14,10 @@ from cvxmetric.datasets.options import Options, listed
 
 def read_matrix(path: Path, options: Options) -> Matrix:
     table = Columns(path, options, Budget())
-    table.open(Account())
-    table.sample_names()
-    values = table.values(table.features())
-    headings = [table.names[k] for k in table.free]
-    if len(set(map(series_of, headings))) == 1 and headings != sorted(
-        headings, key=in_counting_order
-    ):
-        table.account.note(f"the columns are read in the order they have: {listed(headings)}")
-    table.account.warn(path)
+    table.open(account := Account())
+    table.take_sample_names()
+    values, names = table.values(table.features()), [table.names[k] for k in table.free]
+    if len(set(map(series_of, names))) == 1 and names != sorted(names, key=in_counting_order):
+        account.note(f"the columns are read in the order they have: {listed(names)}")
+    account.warn(path)
     return values

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from cvxmetric.datasets.account import shown
+from cvxmetric.datasets.account import first, sentences, shown
 from cvxmetric.datasets.arrays import Matrix, absent_rows
 
 
@@ -72,7 +72,7 @@ class Dataset:
         Parameters
         ----------
         most : int, optional
-            List at most so many sources of one role, and so many of those left out.
+            List at most so many sources in a line, and so many omissions and notes.
 
         Returns
         -------
@@ -82,10 +82,9 @@ class Dataset:
         lines = [self._sizes()]
         for role in sorted(set(self.read_as.values())):
             sources = [shown(source) for source, used in self.read_as.items() if used == role]
-            lines.append(f"{role}: {', '.join(_first(sources, most))}")
-        omissions = [f"{shown(source)} {why}" for source, why in self.left_out.items()]
-        lines += [f"left out: {text}" for text in _first(omissions, most)]
-        lines += [f"note: {text}" for text in _first(self.notes, most)]
+            lines.append(f"{role}: {', '.join(first(sources, most))}")
+        lines += [f"left out: {text}" for text in first(sentences(self.left_out, most), most)]
+        lines += [f"note: {text}" for text in first(self.notes, most)]
         return "\n  ".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
@@ -132,9 +131,3 @@ class Dataset:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A data set pickled by version 0.1 has no account.
         vars(self).update({"read_as": {}, "left_out": {}, "notes": []} | state)
-
-
-def _first(texts: list[str], most: int | None) -> list[str]:
-    if most is None or len(texts) <= most:
-        return texts
-    return [*texts[: most - 1], f"and {len(texts) - most + 1} more"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from cvxmetric.datasets.arrays import (
 )
 from cvxmetric.datasets.limits import Budget
 from cvxmetric.datasets.naming import base_of, is_label_name, names_labels, names_splits
-from cvxmetric.datasets.options import only_labels, option
+from cvxmetric.datasets.options import Options, listed, only_labels, option
 
 
 def as_labels(value: Any) -> NDArray[Any]:
@@ -30,7 +31,9 @@ def as_labels(value: Any) -> NDArray[Any]:
         return _from_cell(value)
     if isinstance(value, Unreadable):
         raise ValueError(str(value))
-    if isinstance(value, str) or value.dtype.kind not in "biufUS" or value.ndim == 0:
+    if isinstance(value, str):
+        raise ValueError("is one row of text; save it as a column, or as a cell of text")
+    if value.dtype.kind not in "biufUS" or value.ndim == 0:
         raise ValueError("is not a vector of numbers, a cell of text, or a one-hot matrix")
     if 0 in value.shape:
         raise ValueError("is empty")
@@ -105,8 +108,10 @@ def label_variable(variables: dict[str, Any], candidates: list[str]) -> str:
     sides = {side for table in tables for side in table.shape}
     vectors: dict[str, NDArray[Any]] = {}
     for name in sorted(candidates, key=lambda name: not is_label_name(name)):
-        if is_label_name(name) or not any(map(is_table, cells(variables[name]))):
-            y = labels_or_none(variables[name])
+        value = variables[name]
+        may_be_one_hot = is_table(value) and tables[1:] and stored(value).sum() == max(value.shape)
+        if is_label_name(name) or may_be_one_hot or not any(map(is_table, cells(value))):
+            y = labels_or_none(value)
             if y is None or len(y) < 2:
                 continue
             if not any(np.array_equal(y, seen) for seen in vectors.values()):
@@ -122,9 +127,17 @@ def label_variable(variables: dict[str, Any], candidates: list[str]) -> str:
         return only_labels(hinted, candidates, "variable")
     if broken:
         return broken[0]
-    chosen = only_labels(classes or [n for n in usual if n in vectors], candidates, "variable")
+    if not (classes := classes or [name for name in usual if name in vectors]):
+        raise ValueError(
+            f"cannot tell which variable holds the labels among {listed(candidates)}; name it with "
+            f"{option('labels', 'NAME')}, where NAME{{3}} is an element of a cell and NAME:-1 the "
+            "last column of a matrix"
+        )
+    chosen = only_labels(classes, candidates, "variable")
     doubts = [f"{name!r} {cause}" for name in candidates if (cause := opaque(variables[name]))]
     doubts += [f"{chosen!r} is named like a split of the data"] * names_splits(chosen)
+    if is_table(variables[chosen]) and chosen not in usual:
+        doubts.append(f"{chosen!r} is one-hot, but could be a view")
     if doubts:
         raise ValueError(
             f"the labels are in doubt: {doubts[0]}; "
@@ -139,4 +152,20 @@ def _is_unusable(value: Any, sides: set[int]) -> bool:
         return len(y) not in sides and is_classes(y)
     if is_table(value):
         return bool(np.isin(stored(value), (-1, 0, 1)).all())
-    return not isinstance(value, str) and not any(map(is_table, cells(value)))
+    if isinstance(value, str):
+        return len(value) in sides
+    return not any(map(is_table, cells(value)))
+
+
+def with_label_column_split(variables: dict[str, Any], options: Options) -> dict[str, Any]:
+    """Under labels="data:-1", that column of the matrix becomes a variable of its own."""
+    match = re.fullmatch(r"(.+):(-?\d+)", options.labels or "")
+    if not match or not is_table(table := variables.get(match[1], np.empty(0))) or table.ndim > 2:
+        return variables
+    table, number = table.T if options.samples == "columns" else table, int(match[2])
+    if not 0 < abs(number) <= table.shape[1]:
+        raise ValueError(f"{match[1]!r} has {table.shape[1]} columns, counted from 1 or from -1")
+    table, k = table.tocsc() if sparse.issparse(table) else table, number - (number > 0)
+    rest = table[:, np.delete(np.arange(table.shape[1]), k)]
+    rest = rest.T if options.samples == "columns" else rest
+    return variables | {match[1]: rest, match[0]: table[:, [k]]}

@@ -8,6 +8,8 @@ from pathlib import Path
 
 MOST_NUMBERS = 250_000_000  # 2 GB as float64
 CELL_COST = 500  # a MATLAB cell takes about as long to read as this many numbers
+ROW_COST = 50  # and a CSV row's bookkeeping takes the room of this many
+MOST_COLUMNS = 200_000
 DEEPEST_NESTING = 8
 
 

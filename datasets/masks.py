@@ -12,26 +12,33 @@ from scipy import sparse
 from cvxmetric.datasets.account import Account
 from cvxmetric.datasets.arrays import Matrix, absent_rows, dense, is_binary, is_table
 from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.naming import hints_at_indices, series_of, words
+from cvxmetric.datasets.naming import MASK_WORD, hints_at_indices, series_of, words
 from cvxmetric.datasets.options import Options, option
 
 
-def is_mask(name: str, value: Any, n: int, views: Collection[str]) -> bool:
-    """Whether it has a 0 or 1 for each sample and view, and is not numbered like the views."""
-    fits = is_table(value) and sorted(value.shape) == sorted((n, len(views)))
-    return fits and is_binary(value) and series_of(name) not in map(series_of, views)
+def is_mask(value: Any, n: int, n_views: int) -> bool:
+    """Whether it has a 0 or 1 for each sample and view."""
+    return is_table(value) and sorted(value.shape) == sorted((n, n_views)) and is_binary(value)
+
+
+def masks_among(matrices: dict[str, Matrix], suspects: Collection[str], n: int) -> list[str]:
+    """The suspects that fit the other matrices as masks, and are not numbered like them."""
+    for width in sorted({min(matrices[name].shape) for name in suspects}, reverse=True):
+        masks = [name for name in suspects if is_mask(matrices[name], n, width)]
+        series = [series_of(name) for name in matrices if name not in masks]
+        if masks and len(series) == width and set(series).isdisjoint(map(series_of, masks)):
+            return masks
+    return []
 
 
 def without_masks(
     files: dict[str, Matrix], options: Options, account: Account
 ) -> dict[str, Matrix]:
     """`masked`, where the masks are still among the views, and known by their names."""
-    named = [name for name in files if hints_at_indices(name) or "miss" in words(name)]
-    views = {name: value for name, value in files.items() if name not in named}
-    masks = {k: files[k] for k in named if is_mask(k, files[k], files[k].shape[0], views)}
-    if options.named_views or len(masks) < len(named):
-        return files
-    return masked(views, masks, options, account)
+    named = [name for name in files if hints_at_indices(name) or MASK_WORD.search(words(name))]
+    masks = [] if options.named_views else masks_among(files, named, files[min(files)].shape[0])
+    views = {name: value for name, value in files.items() if name not in masks}
+    return masked(views, {name: files[name] for name in masks}, options, account)
 
 
 def masked(

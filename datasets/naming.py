@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cvxmetric.datasets.options import listed
 
@@ -27,6 +27,12 @@ SPLIT_NAME = re.compile(
 INDEX_WORD = re.compile(
     r"(train|test|tr|te)?(idx|inds?|index|indices|indexes|masks?|folds?|splits?|perm|order|ids?)"
 )
+MASK_WORD = re.compile(r"miss|presen[tc]|avail|observed|exist|indicator")
+SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average")  # a row that is no sample
+# Files that lie beside the views.
+PROSE = re.compile(r"(?i)(readme|licen[cs]e|changelog)\b.*|.*\.(md|py|m|r|pdf|png|ipynb|bib|cff)")
+FEATURE_LIST = re.compile(r"(.* )?((feat(ure)?s?|col(umn)?|var|gene) ?names?|vocab(ulary)?)")
+METADATA = re.compile(r"info|meta|sample|subject|patient|pheno|clinical|annot|design|demograph")
 
 
 def words(name: str) -> str:
@@ -63,6 +69,12 @@ MARKERS = {
 
 def part_of(name: str) -> str | None:
     return next((part for part, marker in MARKERS.items() if marker.search(name)), None)
+
+
+def are_parts(values: Iterable[str]) -> bool:
+    """Whether they are like 'train' and 'test', and unlike 'valid' and 'invalid'."""
+    parts = set(map(part_of, set(values)))
+    return "training" in parts and None not in parts and len(parts) > 1
 
 
 def base_of(name: str) -> str:

@@ -78,7 +78,13 @@ def either(name: str) -> str:
 
 
 MISSING_VIEWS = f"if samples may lack a whole view, pass {option('missing_views', True)}"
+SAY_ENCODING = (
+    "save it as UTF-8 CSV, or give its encoding, "
+    f"such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}"
+)
 IGNORED = "is named in ignore"
+NO_FEATURE = "so it is not read as a feature"
+TO_KEEP = f"to keep it, pass {option('ignore', '')}"
 NOT_ASKED = "is not among the views asked for"
 
 

@@ -108,7 +108,8 @@ def _table(path: Path, options: Options, n: int) -> Columns:
     """The number of samples settles whether a column of words has a heading."""
     table = Columns(path, options, Budget())
     if table.header is None and len(table) == n + 1:
-        if table.frame.duplicated(keep=False).iloc[0]:
+        rows = pd.DataFrame({k: table.cells(k).to_numpy() for k in table.columns})
+        if rows.duplicated(keep=False).iloc[0]:
             raise ValueError(f"it has {n + 1} values for {n} samples")
         table.read(table.start, table.start + 1)
     table.open(Account())

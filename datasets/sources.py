@@ -46,7 +46,8 @@ def load(
         Repository, doi:10.24432/C5HC70, CC BY 4.0).
     labels : str, int or path, optional
         The variable, file or column of the labels. Columns may be numbered, from 1 or from -1.
-        In a folder, ``"info.csv:diet"`` is a column of a file.
+        In a folder, ``"info.csv:diet"`` is a column of a file; ``"data:-1"`` is the last
+        column of a matrix, and ``"data{3}"`` an element of a cell.
     views : list of str or list of int, optional
         The variables, files or column prefixes that are views, in this order; or the widths into
         which one table is cut.

@@ -26,8 +26,9 @@ from cvxmetric.datasets.label_variables import (
     label_variable,
     labels_or_none,
     repeats,
+    with_label_column_split,
 )
-from cvxmetric.datasets.masks import is_mask, masked
+from cvxmetric.datasets.masks import is_mask, masked, masks_among
 from cvxmetric.datasets.naming import (
     find,
     hints_at_indices,
@@ -53,6 +54,7 @@ Variables = dict[str, Any]
 
 def from_variables(variables: Variables, options: Options, account: Account) -> Labelled:
     variables = _with_cells_opened(with_sparse_joined(variables), options)
+    variables = with_label_column_split(variables, options)
     for ignored in options.ignore or ():
         if not (matches := [name for name in variables if words(name) == words(ignored)]):
             account.note(f"there is no variable {ignored!r} to ignore")
@@ -99,6 +101,7 @@ def _read(variables: Variables, account: Account, options: Options) -> Labelled:
     rest = {name: variables[name] for name in in_the_part_of(labels, known) if name != labels}
     chosen = chosen or _view_variables(rest, y)
     account.read_as |= {labels: "labels"} | dict.fromkeys(chosen, "views")
+    _refuse_cells_of_samples({name: variables[name] for name in chosen}, len(y))
     views = {k: v for name in chosen for k, v in _elements(name, variables[name]).items()}
     for name, view in views.items():
         if not is_numeric(view):
@@ -107,11 +110,23 @@ def _read(variables: Variables, account: Account, options: Options) -> Labelled:
     views = as_matrices(views, len(y), account)
     views = with_samples_as_rows(views, len(y), labels, options.samples)
     spare = {name: value for name, value in rest.items() if name not in chosen}
-    masks = {k: v for k, v in spare.items() if is_mask(k, v, len(y), views) and not repeats(v, y)}
+    masks = {k: v for k, v in spare.items() if is_mask(v, len(y), len(views)) and not repeats(v, y)}
     if chosen == sorted(chosen, key=in_counting_order):
         views = masked(views, masks, options, account)
         views = _with_stored_names(views, variables, account)
     return Labelled(views, y)
+
+
+def _refuse_cells_of_samples(variables: Variables, n: int) -> None:
+    for name, value in variables.items():
+        shapes = [part.shape for part in cells(value) if is_numeric(part)]
+        if len(shapes) < 2 or any(n in shape for shape in shapes):
+            continue
+        if n in (len(shapes), sum(s[0] for s in shapes), sum(s[-1] for s in shapes)):
+            raise ValueError(
+                f"{name!r} has a cell for each sample or group of samples, not for each view; "
+                f"join them into one matrix a view, as with vertcat({name}{{:}})"
+            )
 
 
 def _view_variables(variables: Variables, y: NDArray[Any]) -> list[str]:
@@ -130,6 +145,7 @@ def _view_variables(variables: Variables, y: NDArray[Any]) -> list[str]:
     if in_cells:
         return in_cells
     if not tables:
+        _refuse_cells_of_samples(variables, n)
         causes = [f"; {name!r} {cause}" for name, v in variables.items() if (cause := opaque(v))]
         raise ValueError(
             f"none of the variables is a matrix of features: {listed(variables)}"
@@ -146,8 +162,8 @@ def _view_variables(variables: Variables, y: NDArray[Any]) -> list[str]:
         # A vector is a view if it is numbered like the others (X1, X2, X3) or holds measurements.
         or (_is_vector(value, n) and (series_of(name) in series or not are_whole(stored(value))))
     ]
-    views = [v for v in views if not is_mask(v, variables[v], n, set(views) - {v})] or views
-    return sorted(views, key=in_counting_order)
+    masks = masks_among({name: variables[name] for name in views}, views, n)
+    return sorted((name for name in views if name not in masks), key=in_counting_order)
 
 
 def _could_be_views(name: str, value: Any) -> bool:

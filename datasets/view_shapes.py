@@ -14,6 +14,10 @@ from cvxmetric.datasets.options import either, option
 
 MOST_SLICES = 12  # a longer axis of a 3-D array counts pixels or time steps, not views
 LISTED = "is read as the (row, column, value) list of a sparse matrix"
+BAD_LIST = (
+    "if it lists (row, column, value), then it repeats a place or its indices do not fit the "
+    "samples: build the matrix yourself, as with MATLAB's sparse(i, j, v, m, n); "
+)
 CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
@@ -94,8 +98,9 @@ def with_samples_as_rows(
     """The number of labels orients each view; a square one follows the others, or `samples`."""
     for name, view in views.items():
         if n not in view.shape:
+            is_list = min(view.shape) == 3 and max(view.shape) > n
             raise ValueError(
-                f"{name!r} is {size_of(view)}, but {labels!r} has {n} labels; "
+                f"{name!r} is {size_of(view)}, but {labels!r} has {n} labels; {BAD_LIST * is_list}"
                 f"if it is not a view, name the views with {option('views', ['A', 'B'])}"
             )
     oblong = [view for view in views.values() if view.shape != (n, n) and is_table(view)]

@@ -62,8 +62,8 @@ def test_an_option_refused_after_the_reading_gives_one_line(run, save):
 
 def test_a_long_account_is_cut_short_before_a_run(run, save):
     save(**{f"n{k}": k for k in range(30)})
-    assert run("describe data.npz")[1].count("left out") == 31
+    assert "'n29'" in run("describe data.npz")[1]
     err = run("export data.npz p.npz --problem step --d 2 --pairs 6")[2]
-    assert err.count("left out") == 8
+    assert "'n6', and 23 more is neither" in err
     assert "'fold'" in err
     assert "cvxmetric describe" in err

@@ -57,7 +57,7 @@ def test_a_copy_of_the_labels_under_any_name(tmp_path):
 
 def test_files_with_different_label_columns_are_not_views_of_one_set(tmp_path):
     save(tmp_path, one=named(A, "p").assign(label=Y), two=named(A, "p").assign(label=Y[::-1]))
-    with pytest.raises(ValueError, match=r"one\.csv and two\.csv .* different labels"):
+    with pytest.raises(ValueError, match=r"two\.csv: it and one\.csv have different labels"):
         cm.load(tmp_path)
 
 
@@ -161,3 +161,64 @@ def test_missing_views_in_one_file(tmp_path):
     frame.iloc[40, 1] = np.nan
     with pytest.raises(ValueError, match=r"sample 41, feature 2 .* not a part of one"):
         cm.load(save(tmp_path, all=frame) / "all.csv", missing_views=True)
+
+
+def test_labels_as_the_first_column_under_a_header_of_counts(tmp_path):
+    for name, view in {"a": A, "b": B}.items():
+        save(tmp_path, **{name: pd.concat([pd.Series(Y), pd.DataFrame(view)], axis=1)})
+    with pytest.warns(UserWarning, match="is a view too|equals the labels"):
+        assert_is_the_data(cm.load(tmp_path, labels="b.csv:1"))
+
+
+def test_a_count_too_short_to_be_sure_of_is_asked_about(tmp_path):
+    for name, view in {"a": A[:, :1], "b": A[:, 1:]}.items():
+        save(tmp_path, **{name: pd.concat([pd.DataFrame(view), pd.Series(Y)], axis=1)})
+    with pytest.raises(ValueError, match=r"\(0, 1, 0\) could be a header or a sample"):
+        cm.load(tmp_path, labels="b.csv:-1")
+    with pytest.warns(UserWarning, match="is a view too|equals the labels"):
+        assert_array_equal(cm.load(tmp_path, labels="b.csv:-1", header=True).X, A)
+
+
+def test_a_first_label_of_0_is_no_header_beside_headers_that_count(tmp_path):
+    save(save(tmp_path, a=A, b=B), header=False, labels=Y)
+    assert_is_the_data(cm.load(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["gene_list", "vocab_counts", "citation", "blood_test"])
+def test_a_name_alone_never_costs_a_view(tmp_path, name):
+    save(tmp_path, labels={"label": Y}, z=named(B, "q"), **{name: named(A, "p")})
+    assert cm.load(tmp_path).widths == [3, 6]
+
+
+def test_a_split_under_any_name_is_not_taken_for_the_labels(tmp_path):
+    usage = {"usage": ["Training", "PublicTest"] * 45}
+    with pytest.raises(ValueError, match="cannot tell which file holds the labels"):
+        cm.load(save(tmp_path, a=named(A, "p"), usage=usage))
+    save(tmp_path, all=named(A, "p").assign(digit=Y, **usage))
+    with pytest.raises(ValueError, match="cannot tell which column holds the labels"):
+        cm.load(tmp_path / "all.csv")
+    save(tmp_path, all=named(A, "p").assign(verdict=["valid", "invalid"] * 45))
+    assert cm.load(tmp_path / "all.csv").y[1] == "invalid"
+
+
+def test_a_file_shaped_like_a_mask_is_named(tmp_path):
+    save(tmp_path, header=False, a=A, b=B, labels=Y, w=np.arange(180).reshape(90, 2) % 3 > 0)
+    with pytest.warns(UserWarning, match="'w' is read as a view.*like a mask"):
+        assert cm.load(tmp_path).widths == [3, 6, 2]
+    assert cm.load(tmp_path, views="a,b,w").widths == [3, 6, 2]
+    (tmp_path / "w.csv").rename(tmp_path / "observed.csv")
+    assert np.isnan(cm.load(tmp_path, missing_views=True).X[0]).tolist() == [True] * 3 + [False] * 6
+
+
+def test_sample_numbers_too_long_for_a_float_stay_apart(tmp_path):
+    index = pd.Index(10**18 + np.arange(90), name="tweet_id")
+    a, b = named(A, "p").set_axis(index), named(B, "q").set_axis(index)
+    save(tmp_path, True, a=a[::-1], b=b, labels=pd.Series(Y, index, name="y"))
+    assert_is_the_data(cm.load(tmp_path))
+
+
+def test_columns_left_out_for_one_reason_share_a_warning(tmp_path):
+    save(tmp_path, a=named(A, "p"), b=named(B, "q").assign(diet=Y))
+    with pytest.warns(UserWarning, match="'q0', .*'q5' is not used") as notes:
+        assert cm.load(tmp_path, labels="b:diet", views="a").widths == [3]
+    assert len(notes) == 1

@@ -54,6 +54,7 @@ def test_the_shapes_of_labels(saved, labels, expected):
         (PRESENT * 1.0, "gives sample 1 .* 2 classes"),
         ([Y, Y[::-1]], "vectors that differ"),
         (np.empty((0, 0)), "is empty"),
+        ("abc" * 4, "one row of text"),
         (Y[:7], "has 7 labels"),
     ],
 )
@@ -125,7 +126,20 @@ def test_blank_rows_tell_that_a_mask_marks_the_absent(saved):
 
 
 def test_a_binary_view_numbered_like_the_others_is_no_mask(saved):
-    assert cm.load(saved(X1=A, X2=B, X3=C, X4=PRESENT * 1.0, y=Y)).widths == [4, 9, 5, 3]
+    for views in (
+        {"X1": A, "X2": B, "X3": C, "X4": PRESENT * 1.0},
+        {"X": [A, B, C, PRESENT * 1.0]},
+    ):
+        with pytest.warns(UserWarning, match="4}?' is read as a view.*like a mask"):
+            assert cm.load(saved(**views, y=Y)).widths == [4, 9, 5, 3]
+
+
+def test_several_masks_are_no_views(saved):
+    path = saved(X1=A, X2=B, X3=C, y=Y, per10=PRESENT * 1.0, per30=PRESENT[::-1] * 1.0)
+    with pytest.warns(UserWarning, match="'per10', 'per30' looks like a 0/1 mask"):
+        assert_is_the_data(cm.load(path))
+    data = cm.load(path, missing_views=True, ignore="per30")
+    assert_array_equal(np.isnan(data.views[2][:, 0]), ~PRESENT[:, 2])
 
 
 def test_a_sample_may_lack_a_whole_view_if_asked(saved):
@@ -213,6 +227,49 @@ def test_the_labels_never_become_a_feature_in_silence(saved):
         assert cm.load(path, ignore=[]).widths == [4, 10, 5]
     with pytest.warns(UserWarning, match="gives the labels away"):
         assert cm.load(saved(X=[sparse.csc_array(np.column_stack([A, Y - 1]))], y=Y)).widths == [5]
+
+
+def test_one_hot_columns_inside_a_view_are_named(saved):
+    with pytest.warns(UserWarning, match=r"'X\{1\}' gives the labels away"):
+        assert cm.load(saved(X=[np.hstack([A, np.eye(3)[Y - 1]]), B], y=Y)).widths == [7, 9]
+
+
+def test_one_hot_labels_under_any_name(saved):
+    with pytest.raises(ValueError, match=r"'T' is one-hot.*--labels T"):
+        cm.load(path := saved(X=[A, B, C], T=np.eye(3)[Y - 1]))
+    assert_is_the_data(cm.load(path, labels="T"), Y - 1)
+    with pytest.raises(ValueError, match="could hold the labels: 'T', 'batch'"):
+        cm.load(saved(X1=A, X2=B, T=np.eye(3)[Y - 1], batch=FOLD))
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csc_array])
+def test_labels_as_a_column_of_a_matrix(saved, store):
+    path = saved(X1=A, X2=store(np.column_stack([B, Y])), X3=C)
+    with pytest.raises(ValueError, match="NAME:-1 the last column"):
+        cm.load(path)
+    assert_is_the_data(cm.load(path, labels="X2:-1"))
+    with pytest.raises(ValueError, match="'X2' has 10 columns"):
+        cm.load(path, labels="X2:11")
+    path = saved(data=store(np.column_stack([Y, A, B, C]).T))
+    assert_is_the_data(cm.load(path, labels="data:1", samples="columns", views=[4, 9, 5]))
+
+
+def test_measurements_taken_for_labels_are_reported(saved):
+    with pytest.warns(UserWarning, match="hardly any label repeats"):
+        cm.load(saved(X=[A, B], y=np.linspace(0, 1, 12)))
+
+
+@pytest.mark.parametrize(
+    ("views", "cause"),
+    [
+        ([A[:5], A[5:]], "each sample or group.*vertcat"),
+        (list(A), "each sample or group.*vertcat"),
+        ([B, np.tile(np.column_stack(sparse.find(A)), (2, 1))], "repeats a place.*sparse"),
+    ],
+)
+def test_layouts_that_are_not_read_are_refused_with_the_remedy(saved, views, cause):
+    with pytest.raises(ValueError, match=cause):
+        cm.load(saved(X=views, y=Y))
 
 
 def test_a_one_hot_copy_of_the_labels_is_no_view(saved):
