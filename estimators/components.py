@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, sparse
-from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.extmath import randomized_range_finder
 
 from cvxmetric.estimators.inputs import Matrix, stored_entries
 from cvxmetric.estimators.scaling import ViewScaling, density
@@ -50,9 +50,9 @@ def _sparse_axes(views: Sequence[Matrix], scalings: Sequence[ViewScaling], most:
     n, width = matrix.shape
     if is_sketched((n, width), most):
         # Centring is a change of rank one, so the uncentred axes span the centred ones.
-        span = randomized_svd(
-            matrix, most + SPARE_AXES, n_oversamples=0, n_iter=POWER_STEPS, random_state=0
-        )[2].T
+        # This is the first half of `TruncatedSVD`; the last line here is the second, centred.
+        size = most + SPARE_AXES
+        span = randomized_range_finder(matrix.T, size=size, n_iter=POWER_STEPS, random_state=0)
     elif n < width:
         along = matrix @ offset
         gram = (matrix @ matrix.T).toarray() - np.add.outer(along, along) + offset @ offset

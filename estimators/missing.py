@@ -69,10 +69,20 @@ class ViewImputer:
         for k, (scaling, axes) in enumerate(zip(self.scalings, self.axes, strict=True)):
             if gaps[k].any():
                 scaled = parts[k][gaps[k][rows]] @ axes.T
-                whole[k] = views[k].toarray() if sparse.issparse(views[k]) else views[k].copy()
                 units = np.where(scaling.scale > 0, scaling.scale, np.inf)
-                whole[k][gaps[k]] = scaling.centre + scaled / units
+                whole[k] = _with_rows(views[k], gaps[k], scaling.centre + scaled / units)
         return whole
+
+
+def _with_rows(view: Matrix, gaps: Array, rows: Array) -> Matrix:
+    """A copy with these rows in its gaps. A sparse view has room for them where its NaN are."""
+    filled = view.copy()
+    if sparse.issparse(view):
+        filled.data[np.isnan(view.data)] = rows.ravel()
+        filled.eliminate_zeros()
+    else:
+        filled[gaps] = rows
+    return filled
 
 
 def _scores(

@@ -13,7 +13,9 @@ from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import chunks
 
 MOST_PAIRS, MOST_DOUBLETS = 5_000_000, 500_000  # that an estimator or a command takes
-SELECTION_PASSES = 8  # over a table of distances, to find the nearest of both kinds
+SELECTION_PASSES = 2  # over a table of distances, to find the nearest of both kinds
+MOST_SCANS = 10  # up to this many neighbours, a scan for each is quicker than a partition
+FEWEST_ANCHORS = 128  # at a time: with fewer, reading the views takes longer than the products
 
 
 def random_pairs(y: ArrayLike, count: int, rng: np.random.Generator) -> tuple[Indices, Array]:
@@ -106,20 +108,41 @@ def nearest_neighbours(
             "using the pairs that exist"
         )
     anchors = np.arange(len(y)) if anchors is None else anchors
+    anchors = anchors[np.argsort(y[anchors], kind="stable")]  # a class is then a run of rows
+    members = np.split(np.argsort(y, kind="stable"), np.cumsum(sizes)[:-1])
     lengths = sum(np.vecdot(view, view) for view in views)
     friends, strangers = [], []
-    for part in chunks(len(anchors), len(y), least=256):
+    for part in chunks(len(anchors), len(y), least=FEWEST_ANCHORS):
         rows = anchors[part]
-        distances = np.asarray(lengths - 2 * sum(view[rows] @ view.T for view in views))
+        distances = -2 * views[0][rows] @ views[0].T
+        for view in views[1:]:
+            distances += -2 * view[rows] @ view.T
+        distances += lengths
         distances[np.arange(len(rows)), rows] = np.inf
-        same = y[rows, None] == y
-        friends.append(_smallest(np.where(same, distances, np.inf), rows, k))
-        strangers.append(_smallest(np.where(same, np.inf, distances), rows, k))
-    return np.vstack(friends), np.vstack(strangers)
+        classes, starts = np.unique(y[rows], return_index=True)
+        for c, run in zip(classes, map(slice, starts, [*starts[1:], None]), strict=True):
+            row, column = _smallest(distances[run].take(members[c], axis=1), k)
+            friends.append(np.column_stack([rows[run][row], members[c][column]]))
+            distances[run, members[c]] = np.inf
+        row, column = _smallest(distances, k)
+        strangers.append(np.column_stack([rows[row], column]))
+    return _in_order(np.vstack(friends)), _in_order(np.vstack(strangers))
 
 
-def _smallest(distances: Array, rows: Indices, k: int) -> Indices:
-    k = min(k, distances.shape[1])
-    columns = np.sort(np.argpartition(distances, k - 1, axis=1)[:, :k], axis=1)
-    row, rank = np.nonzero(np.isfinite(np.take_along_axis(distances, columns, axis=1)))
-    return np.column_stack([rows[row], columns[row, rank]])
+def _smallest(table: Array, k: int) -> tuple[Indices, Indices]:
+    """The rows and columns of each row's k smallest finite entries. `table` is overwritten."""
+    k, every = min(k, table.shape[1]), np.arange(len(table))
+    if k > MOST_SCANS:
+        columns = np.argpartition(table, k - 1, axis=1)[:, :k]
+        values = np.take_along_axis(table, columns, axis=1)
+    else:
+        columns, values = np.empty((len(table), k), np.intp), np.empty((len(table), k))
+        for rank in range(k):
+            columns[:, rank] = nearest = table.argmin(axis=1)
+            values[:, rank], table[every, nearest] = table[every, nearest], np.inf
+    rows, ranks = np.nonzero(np.isfinite(values))
+    return rows, columns[rows, ranks]
+
+
+def _in_order(pairs: Indices) -> Indices:
+    return pairs[np.lexsort(pairs.T[::-1])]

@@ -59,8 +59,10 @@ class ViewScaling:
         rows, (n, width) = _unit_rows(view) if self.unit_rows else view, view.shape
         # A full column may have a mean that dwarfs its spread, so it is centred before any product.
         full = np.bincount(rows.indices, minlength=width) > n / 2
-        means = sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array([self.centre * full])
-        return sparse.csr_array((rows - means) * self.scale), self.centre * self.scale * ~full
+        if full.any():
+            rows = rows - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array([self.centre * full])
+        scaled = _with_values(rows, rows.data * self.scale[rows.indices])
+        return scaled, self.centre * self.scale * ~full
 
     def product(self, view: Matrix, matrix: Array) -> Array:
         """`apply(view) @ matrix`, without making a sparse view dense."""
@@ -142,4 +144,8 @@ def _unit_rows(view: Matrix) -> Matrix:
     owner = np.repeat(np.arange(len(peaks)), np.diff(view.indptr))
     values = view.data / peaks[owner]
     values /= np.sqrt(np.bincount(owner, values**2))[owner]
-    return sparse.csr_array((values, view.indices, view.indptr), shape=view.shape)
+    return _with_values(view, values)
+
+
+def _with_values(view: Matrix, values: Array) -> Matrix:
+    return sparse.csr_array((values, view.indices.copy(), view.indptr), shape=view.shape)

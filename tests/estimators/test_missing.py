@@ -101,3 +101,12 @@ def test_it_beats_filling_in_the_means(method):
         )
     ]
     assert scores[0] >= scores[1]
+
+
+def test_sparse_text_with_gaps_stays_sparse(X, y):
+    text = sparse.random_array((30, 200), density=0.05, rng=0).toarray()
+    text[[4, 9]] = np.nan
+    model = cm.MTSRML(max_features=5, missing_views=True, random_state=0)
+    points = model.fit_transform([X, sparse.csr_array(text)], y)
+    assert_allclose(points, model.transform([X, text]), atol=1e-12)
+    assert sparse.issparse(model._imputer_.completed([X, sparse.csr_array(text)])[1])

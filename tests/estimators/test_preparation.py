@@ -1,5 +1,7 @@
 """Pairs, scaling, reduction and the checks on labels."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,18 @@ def test_a_list_of_frames_keeps_its_column_names(X, y):
     assert_allclose(model.transform(frames), model.transform(pd.concat(frames, axis=1)))
     with pytest.raises(ValueError, match="feature names"):
         model.transform(frames[::-1])
+
+
+@pytest.mark.parametrize("k", [1, 12])
+def test_neighbours_of_some_anchors_among_classes_of_every_size(k):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((1_200, 2)), rng.permutation(np.r_[[0] * 1_000, 1:101, 2:102])
+    anchors = np.flatnonzero(rng.random(1_200) < 0.3)
+    with warnings.catch_warnings(action="ignore"):
+        found = nearest_neighbours([X[:, :1], X[:, 1:]], y, k, anchors)
+    for pairs, same in zip(found, (True, False), strict=True):
+        expected = []
+        for i in anchors:
+            order = np.argsort(cdist(X[[i]], X)[0])[1:]
+            expected += [[i, j] for j in sorted(order[(y[order] == y[i]) == same][:k])]
+        assert pairs.tolist() == expected

@@ -69,3 +69,12 @@ def test_stored_zeros_and_repeated_entries_change_nothing_and_are_left_alone():
     model = cm.GMML(max_features=5, random_state=0)
     assert_allclose(model.fit_transform(untidy, y), model.fit_transform(text, y))
     assert untidy.nnz == 3 * text.nnz
+
+
+def test_a_sketch_keeps_the_variance_that_the_exact_axes_keep():
+    view = documents(1_000, 1_100, 10, classes=5)[0]
+    scaling = ViewScaling.fit(view)
+    axes, scaled = leading_axes([view], [scaling], 4), scaling.apply(view)
+    assert_allclose(axes.T @ axes, np.eye(4), atol=1e-12)
+    exact = np.linalg.eigvalsh(scaled @ scaled.T)[:-5:-1]
+    assert_allclose(np.sum((scaled @ axes) ** 2, axis=0), exact, rtol=0.01)
