@@ -1,10 +1,11 @@
 """Does max_time hold at large sizes? The promise is the limit, plus a fifth, plus one second."""
 
-import time
+import argparse
 import warnings
+from functools import partial
 
 import numpy as np
-from harness import print_header, print_row
+from harness import print_header, print_row, timed
 
 import cvxmetric as cm
 
@@ -50,19 +51,62 @@ CASES = {
 }
 
 
-def main():
-    warnings.simplefilter("ignore")
+# (method, settings, samples, widths)
+FITS = [
+    *((name, {"pairs": "all"}, 2000, [100]) for name in ("HM3L", "MMC", "MWH")),
+    ("HM3L", {"early_stopping": False}, 210, [1302, 48, 512, 100, 256, 210]),
+    ("HM3L", {}, 5000, [4096] * 2),
+    ("HM3L", {"missing_views": True}, 45_000, [200] * 7),
+    ("MTSRML", {"pairs": "all"}, 1000, [1000] * 3),
+    ("MTSRML", {"missing_views": True}, 5000, [40] * 20),
+    ("MTSRML", {}, 100_000, [100] * 2),
+    ("ITML", {}, 3000, [2000]),
+    ("LDML", {"pairs": "all"}, 3000, [100]),
+    ("GMML", {}, 3000, [3000]),
+    ("GMML", {"pairs": "all"}, 1000, [600]),
+    ("EMGMML", {"pairs": "neighbors"}, 50_000, [100] * 3),
+    ("PMML", {}, 2000, [1000] * 3),
+    ("LM3L", {"max_features": None}, 2000, [500] * 3),
+    ("LMNN", {"max_samples": None}, 6000, [1000]),
+    ("HMML", {}, 20_000, [500] * 3),
+    ("MKE", {"n_landmarks": 3000}, 20_000, [300] * 3),
+]
+
+
+def solves():
     columns = ["problem", "samples", "widths", "pairs", "status", "iterations", "seconds"]
     print_header(f"Runs with max_time = {LIMIT:g}", columns)
-    late = False
     for name, (build, *sizes) in CASES.items():
-        problem = build(*data(*sizes))
-        began = time.perf_counter()
-        solution = cm.solve(problem, max_time=LIMIT)
-        seconds = time.perf_counter() - began
+        seconds, solution = timed(partial(cm.solve, build(*data(*sizes)), max_time=LIMIT))
         print_row(name, *sizes, solution.status, solution.iterations, seconds)
-        late |= seconds > 1.2 * LIMIT + 1
-    raise SystemExit(late)
+        yield seconds
+
+
+def fits():
+    columns = ["method", "settings", "samples", "widths", "used only", "iterations", "seconds"]
+    print_header(f"Fits with max_time = {LIMIT:g}", columns)
+    for name, settings, samples, widths in FITS:
+        views, y = data(samples, widths, 1)[0], np.arange(samples) % 10
+        if settings.get("missing_views"):
+            for k, view in enumerate(views[1:]):
+                view[np.random.default_rng(k).random(samples) < 0.3] = np.nan
+        model = getattr(cm, name)(max_time=LIMIT, random_state=0, **settings)
+        with warnings.catch_warnings(record=True, action="always") as notes:
+            seconds, _ = timed(partial(model.fit, views, y))
+        cuts = "".join(str(note.message).partition(f"{name} used ")[2] for note in notes)
+        shape = widths if len(set(widths)) > 1 else f"{len(widths)} x {widths[0]}"
+        print_row(name, settings, samples, shape, cuts, model.solution_.iterations, seconds)
+        yield seconds
+
+
+def main():
+    parts = {"solves": solves, "fits": fits}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    warnings.simplefilter("ignore")
+    slowest = max(max(part()) for name, part in parts.items() if only in (None, name))
+    raise SystemExit(slowest > 1.2 * LIMIT + 1)
 
 
 if __name__ == "__main__":

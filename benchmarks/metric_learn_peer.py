@@ -1,6 +1,6 @@
 """Fit one of metric-learn's methods and store its metric and time.
 
-`versus_metric_learn.py` runs this in metric-learn's own environment: METHOD INPUT.npz OUTPUT.npz
+Other benchmarks run this in metric-learn's own environment: METHOD INPUT.npz OUTPUT.npz
 """
 
 import sys
@@ -17,7 +17,7 @@ def fit(method, data):
         return model.fit(X, data["y"])
     if method == "ITML":
         model = metric_learn.ITML(gamma=1.0, prior="identity")
-        return model.fit(X[pairs], labels, bounds=data["bounds"])
+        return model.fit(X[pairs], labels, bounds=data.get("bounds"))
     return metric_learn.MMC().fit(X[pairs], labels)
 
 

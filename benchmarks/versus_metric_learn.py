@@ -78,18 +78,23 @@ def ours(method, data, tol):
     return cm.solve(pose(method, data), tol=tol)
 
 
-def theirs(method, data, python, threads):
-    """metric-learn's time, and its objective as our problem computes it."""
-    problem = pose(method, data)
+def peer_metric(method, data, python, threads):
+    """metric-learn's Mahalanobis matrix, and the seconds that it took."""
     limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
-    settings = {"n_neighbors": N_NEIGHBORS, "bounds": getattr(problem, "bounds", ())}
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "input.npz"), Path(folder, "output.npz")
-        np.savez(source, **data, **settings)
+        np.savez(source, **data)
         command = [python, HERE / "metric_learn_peer.py", method, source, target]
         subprocess.run(command, check=True, env=os.environ | limits)
         with np.load(target) as answer:
-            M, seconds = answer["M"], float(answer["seconds"])
+            return answer["M"], float(answer["seconds"])
+
+
+def theirs(method, data, python, threads):
+    """metric-learn's time, and its objective as our problem computes it."""
+    problem = pose(method, data)
+    settings = {"n_neighbors": N_NEIGHBORS, "bounds": getattr(problem, "bounds", ())}
+    M, seconds = peer_metric(method, data | settings, python, threads)
     if method == "MMC":  # its budget on the similar pairs is not 1, which only scales the answer
         M = problem.normalised(M)
     return seconds, problem.objective(problem.project(M))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -135,7 +135,8 @@ class MetricLearner(LearnedMetric):
     our_reading: ClassVar[bool] = False  # True: we could not check the method against its paper
     _joint: ClassVar[bool] = False  # one factor on the views side by side, not one a view
     _reduce_to_span: ClassVar[bool] = True  # False: the method is at home with wide views
-    _kernel: ClassVar[bool] = False  # True: the metric acts on the output of `_feature_map`
+    _kernel: ClassVar[bool] = False  # True: the metric acts on the output of `_feature_maps`
+    _passes: ClassVar[int] = 40  # over the data, that `max_time` must leave room for
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -209,13 +210,13 @@ class MetricLearner(LearnedMetric):
         """Each step that we add to this method, and whether it is on."""
         return {}
 
-    def _feature_map(self, block: Block, data: Training, most: int | None) -> FeatureMap:
-        """A picklable non-linear map of one view, fitted here, with at most `most` outputs."""
+    def _feature_maps(self, data: Training, most: int | None) -> Iterator[FeatureMap]:
+        """A picklable non-linear map of each view, fitted here, with at most `most` outputs."""
         raise NotImplementedError
 
     def _set_up_flops(self, n: int, width: int) -> float:
         """About the work on one block until a solver has made a few iterations."""
-        return 20.0 * n * width**2 + 10.0 * EIGH_FLOPS * width**3
+        return self._passes * (n * width**2 / 2 + EIGH_FLOPS * width**3 / 4)
 
     def _solve(
         self, posed: Posed, data: Training, planned_stop: bool = False, **overrides: Any
@@ -303,6 +304,7 @@ class MetricLearner(LearnedMetric):
             self._reduce_to_span,
             self._kernel,
             self._set_up_flops,
+            self.missing_views,
         ).within(data.budget, samples.views, may_drop=data.y is not None)
         used = None
         if count < len(samples):
@@ -311,13 +313,15 @@ class MetricLearner(LearnedMetric):
             data.budget.cuts.append(f"{len(data.classes):,} of the {len(samples):,} samples")
         raw = reduction.stored_for_work(samples.checked(self.missing_views, used))
         self.scalings_ = fitted_scalings(raw, choices, names)
-        self._imputer_ = ViewImputer.fit(raw, self.scalings_) if self.missing_views else None
+        self._imputer_ = None
+        if self.missing_views:
+            self._imputer_ = ViewImputer.fit(raw, self.scalings_, data.budget)
         data = replace(data, raw=self._imputer_.completed(raw) if self._imputer_ else raw)
 
         blocks = [Block(g, tuple(self.scalings_[k] for k in g)) for g in reduction.groups]
         if self._kernel:
-            most = reduction.most
-            blocks = [replace(b, feature_map=self._feature_map(b, data, most)) for b in blocks]
+            maps = zip(blocks, self._feature_maps(data, reduction.most), strict=True)
+            blocks = [replace(block, feature_map=feature_map) for block, feature_map in maps]
         else:
             blocks = [reduction.block(data.raw, block) for block in blocks]
         if used is None and data.rows is not None:
@@ -380,7 +384,7 @@ class PairLearner(MetricLearner):
 
     def _pair_flops(self, widths: Sequence[int]) -> float:
         """About the work on one pair until a solver has made some iterations."""
-        return 40.0 * sum(FLOPS_AN_ENTRY * (width + 10) + width**2 for width in widths)
+        return self._passes * sum(2 * FLOPS_AN_ENTRY * (w + 5) + w**2 / 8 for w in widths)
 
     def _pairs(
         self, data: Training, near: Sequence[Array] = (), widths: Sequence[int] = ()

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from cvxmetric.estimators.budget import FLOPS_AN_ENTRY, Budget
 from cvxmetric.estimators.components import leading_axes
 from cvxmetric.estimators.inputs import Matrix, dense
 from cvxmetric.estimators.scaling import ViewScaling
-from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.checks import Array, Indices
 
-AXES = 50
-MOST_AXES = 600
-SHRINKAGE = 1.0
-EM_STEPS = 5
+AXES = 50  # a view: the others can predict little of its smaller components
+MOST_AXES = 600  # in all, as each pattern of gaps inverts a block of their covariance
+SHRINKAGE = 1.0  # the ridge is this times a view's mean variance, times components over samples
+EM_STEPS = 5  # each leaves roughly the missing share of the error before it
+
+
+def most_axes(n_views: int) -> int:
+    return max(min(AXES, MOST_AXES // n_views), 1)
+
+
+def imputing_flops(n: int, widths: Sequence[int]) -> float:
+    """About the work of one step, or of filling the gaps, if a third of the views is absent."""
+    side = sum(min(width, most_axes(len(widths)), n) for width in widths)
+    a_sample = 2 * side**2 + 10 * FLOPS_AN_ENTRY * side
+    a_pattern = side**3 / 5 + FLOPS_AN_ENTRY * side**2
+    return float(n * a_sample + min(n, 2 ** len(widths)) * a_pattern)
 
 
 def absent_rows(view: Matrix) -> Array:
@@ -42,8 +55,10 @@ class ViewImputer:
     precision: Array  # the inverse covariance of all the components
 
     @classmethod
-    def fit(cls, views: Sequence[Matrix], scalings: Sequence[ViewScaling]) -> ViewImputer:
-        most = max(min(AXES, MOST_AXES // len(views)), 1)
+    def fit(
+        cls, views: Sequence[Matrix], scalings: Sequence[ViewScaling], budget: Budget | None = None
+    ) -> ViewImputer:
+        most = most_axes(len(views))
         axes = [leading_axes([present(v)], [s], most) for v, s in zip(views, scalings, strict=True)]
         scores, absent = _scores(views, scalings, axes)
         owner = np.repeat(np.arange(len(axes)), [part.shape[1] for part in axes])
@@ -51,9 +66,16 @@ class ViewImputer:
         means = (np.bincount(owner, variances) / np.bincount(owner))[owner]
         ridge = np.diag(np.where(means > 0, SHRINKAGE * means * len(owner) / len(scores), 1.0))
         precision = np.linalg.inv(np.diag(variances) + ridge)
-        for _ in range(EM_STEPS if absent.any() else 1):
-            uncertainty = _fill(scores, absent, precision)
-            precision = np.linalg.inv((scores.T @ scores + uncertainty) / len(scores) + ridge)
+        steps = EM_STEPS if absent.any() else 1
+        if budget is not None:
+            each = imputing_flops(len(scores), [view.shape[1] for view in views])
+            if (fewer := budget.most(steps, 1, lambda steps: steps * each, share=1 / 3)) < steps:
+                budget.cuts.append(f"{fewer} of the {steps} steps that model the missing views")
+                steps = fewer
+        for _ in range(steps):
+            precision = np.linalg.inv(
+                _expected_scatter(scores, absent, precision) / len(scores) + ridge
+            )
         return cls(list(scalings), axes, np.ascontiguousarray(precision))
 
     def completed(self, views: Sequence[Matrix]) -> list[Matrix]:
@@ -63,7 +85,7 @@ class ViewImputer:
         if not rows.size:
             return list(views)
         scores, absent = _scores([view[rows] for view in views], self.scalings, self.axes)
-        _fill(scores, absent, self.precision)
+        scores = _conditional_means(scores, absent, self.precision)
         parts = np.hsplit(scores, np.cumsum([axes.shape[1] for axes in self.axes])[:-1])
         whole = list(views)
         for k, (scaling, axes) in enumerate(zip(self.scalings, self.axes, strict=True)):
@@ -99,16 +121,28 @@ def _scores(
     return np.hstack(scores), np.hstack(absent)
 
 
-def _fill(scores: Array, absent: Array, precision: Array) -> Array:
-    """Write the conditional means into `scores`; return the summed conditional covariances."""
-    uncertainty = np.zeros_like(precision)
+def _patterns(absent: Array) -> Iterator[tuple[list[int], Indices]]:
+    """Each set of absent components, after the rows that have it."""
     patterns: dict[bytes, list[int]] = {}
     for row in np.flatnonzero(absent.any(axis=1)).tolist():
         patterns.setdefault(absent[row].tobytes(), []).append(row)
-    for rows in patterns.values():
-        gap = absent[rows[0]]
-        covariance = np.linalg.inv(precision[np.ix_(gap, gap)])
-        known = scores[np.ix_(rows, ~gap)]
-        scores[np.ix_(rows, gap)] = -known @ precision[np.ix_(~gap, gap)] @ covariance
+    return ((rows, np.flatnonzero(absent[rows[0]])) for rows in patterns.values())
+
+
+def _conditional_means(scores: Array, absent: Array, precision: Array) -> Array:
+    """`scores`, whose absent components are zero, with their predictions in place."""
+    means, gradients = scores.copy(), scores @ precision
+    for rows, gap in _patterns(absent):
+        block = precision.take(gap, axis=0).take(gap, axis=1)
+        means[np.ix_(rows, gap)] = -np.linalg.solve(block, gradients[np.ix_(rows, gap)].T).T
+    return means
+
+
+def _expected_scatter(scores: Array, absent: Array, precision: Array) -> Array:
+    """The E-step: that of the conditional means, plus the conditional covariances."""
+    means, gradients, uncertainty = scores.copy(), scores @ precision, np.zeros_like(precision)
+    for rows, gap in _patterns(absent):
+        covariance = np.linalg.inv(precision.take(gap, axis=0).take(gap, axis=1))
+        means[np.ix_(rows, gap)] = -gradients[np.ix_(rows, gap)] @ covariance
         uncertainty[np.ix_(gap, gap)] += len(rows) * covariance
-    return uncertainty
+    return means.T @ means + uncertainty

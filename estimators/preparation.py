@@ -16,7 +16,7 @@ from cvxmetric.estimators.components import (
     stays_sparse,
 )
 from cvxmetric.estimators.inputs import Matrix, dense, stored_entries
-from cvxmetric.estimators.missing import absent_rows, present
+from cvxmetric.estimators.missing import absent_rows, imputing_flops, most_axes, present
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.estimators.training import Block
 from cvxmetric.formulations.operators.principal_axes import principal_axes
@@ -36,6 +36,7 @@ class Reduction:
     to_span: bool  # whether a block wider than the sample is reduced to its span
     kernel: bool  # whether `most` counts a feature map's outputs, not the views' own components
     set_up_flops: Callable[[int, int], float]  # of the method, for samples and features
+    imputes: bool = False  # whether missing views are predicted first
 
     def stored_for_work(self, views: Sequence[Matrix]) -> list[Matrix]:
         """Sparse where a block is thin and only its leading components are needed; else dense."""
@@ -72,7 +73,8 @@ class Reduction:
 
         def flops(rows: int, most: int) -> float:
             plan = self if most == wanted else replace(self, most=most)
-            return sum(plan._flops([views[k] for k in group], rows) for group in self.groups)
+            blocks = sum(plan._flops([views[k] for k in group], rows) for group in self.groups)
+            return blocks + (_imputer_flops(views, rows) if self.imputes else 0.0)
 
         fewest, rows = min(FEWEST_FEATURES, wanted), n
         if may_drop:
@@ -100,6 +102,12 @@ class Reduction:
         if kept < width:
             return work + 2 * entries * (side + 2 * kept) + EIGH_FLOPS * side**3
         return work
+
+
+def _imputer_flops(views: Sequence[Matrix], n: int) -> float:
+    axes = Reduction([], most_axes(len(views)), False, False, lambda n, width: 0.0)
+    widths = [view.shape[1] for view in views]
+    return sum(axes._flops([view], n) for view in views) + 2 * imputing_flops(n, widths)
 
 
 def fitted_scalings(

@@ -35,6 +35,8 @@ class EMGMML(PriorLearner):
 
     our_reading = True
 
+    _passes = 10  # a closed form and its proof
+
     def _own_steps(self) -> dict[str, bool]:
         return {"regulariser always on": True}
 

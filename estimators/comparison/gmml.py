@@ -28,6 +28,7 @@ class GMML(PriorLearner):
     tol: float = 1e-6
 
     _joint = True
+    _passes = 10  # a closed form and its proof
 
     def _own_steps(self) -> dict[str, bool]:
         return {"regulariser always on": True}

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 from sklearn.metrics.pairwise import euclidean_distances
 
+from cvxmetric.estimators.budget import FLOPS_AN_ENTRY
 from cvxmetric.estimators.comparison.triplets import TripletLearner
 from cvxmetric.estimators.inputs import Matrix
-from cvxmetric.estimators.training import Block, Training
+from cvxmetric.estimators.preparation import EIGH_FLOPS
+from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array, Indices, as_count, as_number
 from cvxmetric.formulations.triplets.methods import MKEProblem
 
 NOISE = 1e-10  # of the kernel matrix's diagonal: smaller eigenvalues are dropped
+KERNEL_PASSES = 8  # over a kernel matrix, to make it from inner products
+FEWEST_LANDMARKS = 100  # that a short `max_time` leaves: above the default number of axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +81,25 @@ class MKE(TripletLearner):
     _remedy = "raise beta"
     _kernel = True
 
-    def _feature_map(self, block: Block, data: Training, most: int | None) -> KernelFeatures:
+    def _feature_maps(self, data: Training, most: int | None) -> Iterator[KernelFeatures]:
         bandwidth = as_number(self.bandwidth, "bandwidth", positive=True)
-        chosen = data.rng.permutation(len(data))[: as_count(self.n_landmarks, "n_landmarks", 2)]
-        landmarks = block.scalings[0].apply(data.raw[block.members[0]][np.sort(chosen)])
-        return KernelFeatures.fit(np.ascontiguousarray(landmarks), bandwidth, most)
+        count = self._landmark_count(data)
+        for view, scaling in zip(data.raw, self.scalings_, strict=True):
+            landmarks = scaling.apply(view[np.sort(data.rng.permutation(len(data))[:count])])
+            yield KernelFeatures.fit(np.ascontiguousarray(landmarks), bandwidth, most)
+
+    def _landmark_count(self, data: Training) -> int:
+        """As many as were asked for, if the kernels of all views then leave time to solve."""
+        wanted = min(as_count(self.n_landmarks, "n_landmarks", 2), len(data))
+        an_entry = sum(2 * view.shape[1] + KERNEL_PASSES * FLOPS_AN_ENTRY for view in data.raw)
+
+        def flops(count: int) -> float:
+            return (len(data) + count) * count * an_entry + len(data.raw) * EIGH_FLOPS * count**3
+
+        count = data.budget.most(wanted, FEWEST_LANDMARKS, flops, share=1 / 3)
+        if count < wanted:
+            data.budget.cuts.append(f"{count:,} landmarks")
+        return count
 
     def _problem(self, views: list[Array], neighbours: Indices, impostors: Indices) -> MKEProblem:
         return MKEProblem(views, neighbours, impostors, self.beta)

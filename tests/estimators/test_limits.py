@@ -52,6 +52,16 @@ def test_pairs_that_leave_no_time_to_iterate_are_thinned(method, posed):
     assert np.mean(problem.labels > 0) == pytest.approx(199 / 1999, abs=1e-3)
 
 
+def test_landmarks_and_missing_views_count_towards_the_time(posed):
+    X, y = np.random.default_rng(0).standard_normal((3_000, 24)), np.arange(3_000) % 3
+    model = cm.MKE(n_landmarks=3_000, max_time=2, max_features=None, max_samples=30)
+    assert posed(model, X[:, :9], y)[0].sides[0] < 1_500
+    for missing_views in (False, True):
+        model = cm.EMGMML([20] * 24, missing_views=missing_views, max_time=0, n_pairs=9)
+        problem = posed(model, np.tile(X, 20), y)[0]
+        assert (len(problem.views[0]) < 3_000) == missing_views
+
+
 def test_ample_time_changes_nothing(X, y):
     expected = cm.HM3L([3, 3], random_state=0).fit_transform(X, y)
     assert (cm.HM3L([3, 3], random_state=0, max_time=1e3).fit_transform(X, y) == expected).all()
