@@ -25,6 +25,7 @@ BESIDE = """{heading}
 </div><div>
 
 ```{{literalinclude}} {path}
+:language: python
 :pyobject: declare
 :caption: {name}
 ```
