@@ -47,8 +47,7 @@ COMPARED = [
     *(("Euclidean", name) for name in PUBLISHED),
     *(("LDA", name) for name in (*PUBLISHED, *OURS)),
 ]
-INNER_FOLDS = 3
-TUNED_SPLITS = {"handwritten": 5}  # its test parts are eight times as large, and its fits slower
+INNER_FOLDS = 2  # about half the work of evaluate's three
 TEST_TO_TRAIN = 0.2 / 0.8
 
 
@@ -65,7 +64,7 @@ def load(source: str) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 def measure(source: str, cell: Cell, seed: int, path: Path) -> None:
-    """One split of `cvxmetric evaluate SOURCE --method METHOD`, with `--tune` or without."""
+    """One split of `cvxmetric evaluate SOURCE --method METHOD [--tune --inner-cv 2]`."""
     views, y = load(source)
     split = with_folds(Split.stratified(y, seed), INNER_FOLDS, y, None)
     (grid,) = candidates_by_title({cell.method: cell.method}, cell.tuned, None).values()
@@ -84,10 +83,6 @@ class Results:
         self.folder, self.splits = folder, splits
         folder.mkdir(parents=True, exist_ok=True)
 
-    def seeds(self, cell: Cell) -> range:
-        most = TUNED_SPLITS.get(cell.data, self.splits) if cell.tuned else self.splits
-        return range(min(self.splits, most))
-
     def path(self, cell: Cell, seed: int) -> Path:
         return self.folder / f"{cell.data}_{cell.method}{'_tuned' * cell.tuned}_{seed}.json"
 
@@ -97,7 +92,7 @@ class Results:
         return trial if trial.get("format") == FORMAT else None
 
     def trials(self, cell: Cell) -> dict[int, dict]:
-        return {seed: trial for seed in self.seeds(cell) if (trial := self.read(cell, seed))}
+        return {seed: trial for seed in range(self.splits) if (trial := self.read(cell, seed))}
 
     def scores(self, cell: Cell) -> dict[int, float]:
         trials = self.trials(cell)
@@ -107,7 +102,7 @@ class Results:
     def accuracy(self, cell: Cell) -> str:
         if not (scores := list(self.scores(cell).values())):
             return "failed" if self.trials(cell) else "not run"
-        short = f" ({len(scores)} splits)" if len(scores) < len(self.seeds(cell)) else ""
+        short = f" ({len(scores)} splits)" if len(scores) < self.splits else ""
         return f"{np.mean(scores):.3f} ± {np.std(scores):.3f}{short}"
 
     def cost(self, cell: Cell) -> str:
@@ -191,8 +186,7 @@ def main() -> None:
         (cell, seed)
         for seed in range(0 if options.print_only else options.splits)
         for cell in cells
-        if seed in results.seeds(cell)
-        and options.only in (None, "tuned" if cell.tuned else "defaults")
+        if options.only in (None, "tuned" if cell.tuned else "defaults")
     ]
     for cell, seed in wanted:
         if cell.method in options.redo:

@@ -124,3 +124,12 @@ def test_the_colour_bar_reads_in_shares_of_the_true_class(result):
     counts = result.confusion("MTSRML")
     assert_allclose(panels[1].images[0].get_array(), counts / counts.sum(axis=1, keepdims=True))
     assert (bar.get_ylabel(), bar.get_ylim()) == ("share of the true class", (0, 1))
+
+
+def test_with_a_fixed_step_the_raw_costs_end_at_the_fitted_model(X, y):
+    fixed = cm.HM3L.published(solver=cm.solvers.Algorithm1(step=1e-5), max_iter=7)
+    result = cm.evaluate([X], {"fixed": fixed}, y=y, splits=1, rivals=False)
+    (trial,) = result.row("fixed").trials
+    model = fixed.set_params(random_state=0).fit(X[trial.split.train], y[trial.split.train])
+    assert (len(trial.costs), result.row("fixed").form) == (8, "as published")
+    assert trial.costs[-1] == pytest.approx(model.solution_.objective)
