@@ -73,7 +73,9 @@ def command_page():
         for flag in command.params:
             if not getattr(flag, "hidden", False):
                 names = "<br>".join(f"`{word}`" for word in (*flag.opts, *flag.secondary_opts))
-                default = "" if flag.default is None or flag.default is False else f"`{flag.default}`"
+                default = (
+                    "" if flag.default is None or flag.default is False else f"`{flag.default}`"
+                )
                 meaning = (flag.help or "").replace("|", r"\|").replace("\\[", "[")
                 lines.append(f"| {names} | {default} | {meaning} |")
     return "\n".join(lines) + "\n"
