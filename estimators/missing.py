@@ -121,12 +121,12 @@ def _scores(
     return np.hstack(scores), np.hstack(absent)
 
 
-def _patterns(absent: Array) -> Iterator[tuple[list[int], Indices]]:
+def _patterns(absent: Array) -> Iterator[tuple[Indices, Indices]]:
     """Each set of absent components, after the rows that have it."""
     patterns: dict[bytes, list[int]] = {}
     for row in np.flatnonzero(absent.any(axis=1)).tolist():
         patterns.setdefault(absent[row].tobytes(), []).append(row)
-    return ((rows, np.flatnonzero(absent[rows[0]])) for rows in patterns.values())
+    return ((np.array(rows), np.flatnonzero(absent[rows[0]])) for rows in patterns.values())
 
 
 def _conditional_means(scores: Array, absent: Array, precision: Array) -> Array:
