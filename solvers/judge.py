@@ -25,6 +25,7 @@ class Certificate(Signed):
     Attributes
     ----------
     problem : Problem
+        The problem that was posed.
     x : point
         The given point, moved into the domain (the PSD cone, say).
     dual : dual point or None

@@ -19,11 +19,21 @@ class SolverError(RuntimeError):
 
 @dataclass(frozen=True)
 class Candidate:
-    """An iterate for the driver to certify. The solver must not change its arrays afterwards."""
+    """An iterate for the driver to certify. The solver must not change its arrays afterwards.
+
+    Parameters
+    ----------
+    x : point or None
+        None offers the dual alone.
+    dual : dual point, optional
+        Any guess, which is repaired. By default it is the problem's own guess from x.
+    steps : int, default=1
+        The iterations since the solver last yielded.
+    """
 
     x: Point | None
-    dual: Dual | None = None  # None: the problem's own guess from x
-    steps: int = 1  # iterations since the solver last yielded
+    dual: Dual | None = None
+    steps: int = 1
 
 
 # A function stands for one iteration that is not worth certifying.
@@ -33,14 +43,28 @@ Iterate = Candidate | Callable[[], Candidate]
 
 @dataclass
 class Request:
-    """What the driver tells a solver, kept up to date while it runs."""
+    """What the driver tells a solver, kept up to date while it runs.
+
+    Parameters
+    ----------
+    tol : float
+        The gap at which the driver will stop.
+    x, dual : point and dual point, optional
+        A warm start.
+    iterations_left : float
+        Infinite if there is no limit.
+    deadline : float
+        When the solver's time ends, on the clock of `time.perf_counter`.
+    instead : str
+        The solver to recommend when this one refuses the problem.
+    """
 
     tol: float
-    x: Point | None = None  # a warm start
+    x: Point | None = None
     dual: Dual | None = None
     iterations_left: float = math.inf
-    deadline: float = math.inf  # on time.perf_counter's clock
-    instead: str = "auto"  # the solver to recommend when this one refuses the problem
+    deadline: float = math.inf
+    instead: str = "auto"
     build_seconds: float = field(default=0.0, init=False)
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them

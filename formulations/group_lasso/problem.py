@@ -36,9 +36,18 @@ class GroupLasso(VerifiedProblem):
         min  sum_m |z - K_m a_m|^2 + lam sum_n |a^n|                              (eq. 2)
         max  sum_m <theta_m, z> - |theta|^2 / 4   s.t.  |(K_m' theta_m)_n over m| <= lam  (dual)
 
-    A is N x views, with columns a_m and rows a^n. `kernels` are N x N matrices; one that is
-    not symmetric is used as given, in K_m a_m. At lam = 0 this is least squares, whose dual
-    constraint no rounded point meets: it can be solved, but in general not proved optimal.
+    A is N x views, with columns a_m and rows a^n. `from_doublets` builds the same problem from
+    the views, without forming large kernels.
+
+    Parameters
+    ----------
+    kernels : sequence of arrays of shape (N, N)
+        K_m, one a view. One that is not symmetric is used as given, in K_m a_m.
+    z : array of shape (N,)
+        The doublets' relations.
+    lam : float
+        The weight of the rows' lengths. At 0 this is least squares, whose dual constraint no
+        rounded point meets: it can be solved, but in general not proved optimal.
     """
 
     path_parameter = "lam"
@@ -60,8 +69,17 @@ class GroupLasso(VerifiedProblem):
     ) -> Self:
         """The problem with K_m[i, j] = (u_mi' u_mj)^2, without forming large kernels.
 
-        u_mi is the difference of the two rows `pairs[i]` in view m. K_m a_m is then each
-        doublet's squared distance, so z is low (-1 or 0) for the same class and +1 otherwise.
+        Parameters
+        ----------
+        views : sequence of arrays
+            One samples x features array a view.
+        pairs : array of shape (N, 2)
+            u_mi is the difference of the two rows `pairs[i]` in view m.
+        z : array of shape (N,)
+            K_m a_m is each doublet's squared distance, so z is low (-1 or 0) for the same class
+            and +1 otherwise.
+        lam : float
+            The weight of the rows' lengths.
         """
         problem = cls.__new__(cls)
         problem._set(lam=checks.as_number(lam, "lam"), kernels=None)

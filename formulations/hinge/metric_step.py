@@ -50,7 +50,20 @@ class MetricStep(HingeProblem):
     (+1, mu, alpha C) and a dissimilar one (-1, beta, (1 - alpha) C). `C=math.inf` forces
     e = 0, which is eq. 3. The paper prints eq. 4 without the cost of e; ours is eq. 5's.
 
-    `views` are K arrays of shape n x d, `pairs` holds row numbers, and `labels` is y.
+    Parameters
+    ----------
+    views : sequence of K arrays of shape (n, d)
+        The samples, one a row, already projected.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    mu, beta : float, default=0.5 and 1.5
+        Similar pairs should lie within mu, and dissimilar ones beyond beta.
+    C : float, default=1.0
+        The weight of the slacks.
+    alpha : float, default=0.5
+        The similar pairs' share of C.
     """
 
     path_parameter = "C"

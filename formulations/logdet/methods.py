@@ -25,8 +25,19 @@ class ITMLProblem(LogDetProblem):
 
         min LD(M) + gamma sum_p (r_p - log r_p - 1)  s.t.  y_p (d_p - r_p xi_p) <= 0
 
-    `bounds` are the targets xi for the squared distances of similar and of dissimilar pairs; by
-    default the 5th and 95th percentiles of the pairs' own. Pairs of equal samples are dropped.
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view. They are put side by side.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples. Pairs of equal samples are dropped.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    gamma : float, default=1.0
+        The price of moving a pair's target.
+    bounds : pair of float, optional
+        The targets xi for the squared distances of similar and of dissimilar pairs; by default
+        the 5th and 95th percentiles of the pairs' own.
     """
 
     rho = 1.0
@@ -66,7 +77,19 @@ class PMMLProblem(LogDetProblem):
 
         min (1/K) sum_k LD(M_k) + (gamma / m) sum_p [y_p (d_p - mu) + tau]+
 
-    for m pairs. By default mu is the median Euclidean d_p and tau is a fifth of mu.
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    gamma : float, default=100.0
+        The weight of the mean hinge.
+    mu, tau : float, optional
+        Similar pairs should lie within mu - tau, and dissimilar ones beyond mu + tau. By default
+        mu is the median Euclidean d_p and tau is a fifth of mu.
     """
 
     per_view = True
@@ -111,6 +134,17 @@ class LDMLProblem(LogDetProblem):
 
     A pair is similar with probability sigmoid(b - d_p). The LogDet term is our addition: without
     it separable pairs leave no minimiser. A point is M alone, scored at its best b.
+
+    Parameters
+    ----------
+    views : sequence of arrays
+        One samples x features array a view. They are put side by side.
+    pairs : array of shape (m, 2)
+        The row numbers of each pair's samples.
+    labels : array of shape (m,)
+        y: +1 for a similar pair, -1 for a dissimilar one.
+    rho : float, default=1.0
+        The weight of the LogDet term.
     """
 
     def __init__(

@@ -26,8 +26,13 @@ class PDHG(Solver):
         min over PSD N  max over 0 <= lam <= c   <C, N> + lam'(A(N) - b),
 
     after whitening, with reflected Halpern steps, restarts and an adaptive primal weight (Lu
-    and Yang, 2024). With `shrink`, hinges that have settled far from their kink are set aside
-    at each restart, which makes the steps both cheaper and longer.
+    and Yang, 2024).
+
+    Parameters
+    ----------
+    shrink : bool, default=True
+        At each restart, set aside the hinges that have settled far from their kink. That makes
+        the steps both cheaper and longer.
     """
 
     shrink: bool = True

@@ -27,9 +27,14 @@ TURNS_TO_HALVE = 10  # single turns are noise from the kinks, not overshooting
 class Subgradient(Solver):
     """M <- project(M - eta g), where g = C + sum over active p of c_p A_p.
 
-    With `step`, eta is that number and M starts at I, as in the paper. By default the steps are
-    taken after whitening, and eta falls as 1 / (the number of times that the path has turned
-    back), which is Kesten's rule (1958). The dual candidate is the recent average of c * active.
+    The dual candidate is the recent average of c * active.
+
+    Parameters
+    ----------
+    step : float, optional
+        A fixed eta, with M starting at I, as in the paper. By default the steps are taken after
+        whitening, and eta falls as 1 / (the number of times that the path has turned back), which
+        is Kesten's rule (1958).
     """
 
     step: float | None = None

@@ -91,6 +91,27 @@ def test_cases_solved_by_hand_in_the_plane(method):
             assert_allclose(np.vecdot(AXES[1:] @ row.solution.x, AXES[1:]), distances, rtol=1e-2)
 
 
+def test_lm3l_by_hand_maps_a_turned_view_back():
+    """Both views map the dissimilar pair to mu + tau and the similar one to 0, and agree."""
+    view, turn = np.array([[0, 0], [-4, 3], [3, 4]]), np.array([[0, 1], [-1, 0]])
+    problem = cm.LM3LProblem([view, view @ turn], *PAIRS[1:], ridge=0.01)
+    W = np.sqrt(1.5) / 25 * np.concatenate([view[2], view[2] @ turn])
+    for row in cm.cross_check(problem.step([0.5, 0.5]), tol=1e-6).rows:
+        assert row.passed, row
+        assert row.objective == pytest.approx(0.01 * 1.5 / 25, rel=2 * row.tolerance)
+        assert_allclose(row.solution.x, np.outer(W, W), atol=1e-3)
+
+
+def test_mwh_by_hand_keeps_the_best_direction_that_the_pull_leaves():
+    """The pull lowers the variances 12.5 and 8 to 2.5 and 8, and v earns (v - 1 - log v) / 2."""
+    a, b = np.array([3.0, 4.0]), np.array([-3.2, 2.4])
+    problem = cm.MWHProblem([[a, -a, b, -b]], [[0, 1]], [1], n_components=1, pull=1 / 20)
+    solution = cm.solve(problem, tol=1e-8)
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(-(7 - np.log(8)) / 2)
+    assert_allclose(solution.x @ solution.x.T, (1 - 1 / 8) * np.outer(b, b) / 16, atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 def test_the_declaration_alone_has_our_optimum(solved):
     problem, best = solved
