@@ -1,35 +1,43 @@
-"""Hostile instances: how many end with a proof, and does a reference ever contradict one?"""
+"""Hard instances, judged in exact rationals: is any claim false, and how many end with a proof?
+
+The instances and the judge are those of the tests. They use public names only, so this script also
+runs against another version of the package.
+"""
 
 import argparse
+import sys
 import warnings
-from collections import Counter
+from pathlib import Path
 
 from harness import print_header, print_row
 from joblib import Parallel, delayed
 
 import cvxmetric as cm
-from cvxmetric.validation.instances.hostile import hostile_lasso, hostile_step
 
-SLACK = 1e-9  # rounding, relative to the objective
-
-
-def contradicted(ours, reference):
-    """Whether either's bound passes the other's feasible point. Infeasible means a bound of inf."""
-    pairs = [(ours, reference), (reference, ours)]
-    return any(b.violation == 0 and a.lower_bound > b.objective * (1 + SLACK) for a, b in pairs)
+TESTS = str(Path(__file__).parents[1] / "tests")
+FAMILIES = {"MetricStep": "hard_step", "GroupLasso": "hard_lasso"}
+LEAST_PROVED = 0.995
+SHOWN = 20  # seeds of each kind of failure
 
 
 def outcome(family, seed):
+    """The instance's status, and what is untrue in its solution."""
+    if TESTS not in sys.path:
+        sys.path.append(TESTS)
+    import hard_instances
+    from rational_judge import false_claims
+
     warnings.simplefilter("ignore")
-    problem = family(seed)
-    ours = cm.solve(problem)
+    _, problem = getattr(hard_instances, family)(seed)
     try:
-        reference = cm.solve(problem, "clarabel")
+        solution = cm.solve(problem)
     except cm.SolverError:
-        return str(ours.status), False, False
-    compared = ours.converged and reference.converged
-    disagree = compared and ours.status != reference.status
-    return str(ours.status), compared, disagree or contradicted(ours, reference)
+        return "error", []
+    return str(solution.status), false_claims(problem, solution)
+
+
+def listed(seeds):
+    return f"{len(seeds)}" + (f" (seeds {', '.join(map(str, seeds[:SHOWN]))})" if seeds else "")
 
 
 def main():
@@ -40,18 +48,18 @@ def main():
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
 
-    columns = ["optimal", "infeasible", "not proved", "also proved by Clarabel", "contradicted"]
-    print_header("Hostile instances", ["problem", "instances", *columns])
+    columns = ["problem", "instances", "optimal", "infeasible", "not proved", "with a false claim"]
+    print_header("Hard instances", columns)
     failed = False
-    for family in (hostile_step, hostile_lasso):
+    for name, family in FAMILIES.items():
         results = Parallel(arguments.jobs)(delayed(outcome)(family, seed) for seed in seeds)
-        statuses, compared, false = zip(*results, strict=True)
-        counts = Counter(statuses)
-        unproved = len(seeds) - counts["optimal"] - counts["infeasible"]
-        wrong = [seed for seed, is_false in zip(seeds, false, strict=True) if is_false]
-        figures = counts["optimal"], counts["infeasible"], unproved, sum(compared)
-        print_row(type(family(0)).__name__, len(seeds), *figures, f"seeds {wrong}" if wrong else 0)
-        failed |= bool(wrong) or unproved > 0.01 * len(seeds)
+        statuses = [status for status, _ in results]
+        rows = list(zip(seeds, results, strict=True))
+        unproved = [seed for seed, (status, _) in rows if status not in ("optimal", "infeasible")]
+        false = [seed for seed, (_, claims) in rows if claims]
+        proved = statuses.count("optimal"), statuses.count("infeasible")
+        print_row(name, len(seeds), *proved, listed(unproved), listed(false))
+        failed |= bool(false) or sum(proved) < LEAST_PROVED * len(seeds)
     raise SystemExit(failed)
 
 
