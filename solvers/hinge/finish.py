@@ -30,7 +30,6 @@ DAMPING = 1e-6  # the Hessian's floor: each step gains six digits, and the syste
 LEAST_DAMPING = 1e-10  # for flat optima, along which the steps crawl
 FAINT = 1e-6  # a column's share of N over its slack; a needless one above this dies in a step
 NEAR = 1e-4  # of the largest offset: how far an excess moves from a gap of 1e-6
-MARGIN = 32 * EPSILON  # what rounding M can add to an excess, relative to its offset
 JACOBIAN_ENTRIES = 1 << 25  # 256 MiB
 MOST_HINGES = 2500  # in one step: 0.1 s a factorisation
 PIVOT_FLOPS = 2e10  # for one step's pivots together: about a second
@@ -152,7 +151,7 @@ def _step(
     model = Linearisation(part.hinges, slacks, factors, damping * unit)
     gradients = [S @ F for S, F in zip(slacks, factors, strict=True)]
     # A hinge costs less on one side of its kink; for a hard constraint, that is the only side.
-    margins = MARGIN * np.abs(part.offsets[:-1]) * (own < caps / 4)
+    margins = _margin(part) * np.abs(part.offsets[:-1]) * (own < caps / 4)
     excess = part.hinges.forward(factors) - part.offsets[:-1] + margins
     descent = model.excess_after(gradients, excess)
     # Where the multipliers are not unique, noise would send them to a corner where S is not PSD.
@@ -162,6 +161,12 @@ def _step(
     lam[:-1], change = _box_minimum(matrix, descent, own, caps, guess)
     moves = model.moves(gradients, change)
     return [F + move for F, move in zip(factors, moves, strict=True)], part.spread(lam)
+
+
+def _margin(part: Restriction) -> float:
+    """What rounding M, and raising its diagonal to prove it PSD, can add to an excess."""
+    side = max(part.hinges.sides)
+    return EPSILON * (32 + 2 * side * (side + 4))
 
 
 def _reshaped(factors: Sequence[Array], slacks: Sequence[Array], unit: float) -> list[Array]:

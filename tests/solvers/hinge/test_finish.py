@@ -47,7 +47,8 @@ def test_hard_constraints_hold_after_rounding(make_step):
     step = make_step(apart=20, C=math.inf)
     last, _ = from_six_digits(step)
     certificate = cm.certify(step, last.x, last.dual)
-    assert certificate.violation == 0
+    assert certificate.excess == 0
+    assert certificate.repair <= 1e-15  # the rounding of L L' alone
     assert certificate.gap <= 1e-11
 
 
