@@ -80,12 +80,13 @@ def as_views(views: Iterable[Any]) -> tuple[Array, ...]:
 
 def as_pairs(pairs: Any, n_samples: int, name: str = "pairs", width: int = 2) -> Indices:
     """A non-empty array of row numbers with `width` columns."""
-    numbers = as_floats(pairs, name)
+    whole = isinstance(pairs, np.ndarray) and pairs.dtype.kind in "iu"  # spares two copies
+    numbers = np.asarray(pairs) if whole else as_floats(pairs, name)
     if numbers.size == 0:
         raise ValueError(f"there are no {name}")
     if numbers.ndim != 2 or numbers.shape[1] != width:
         raise ValueError(f"{name} must have shape (count, {width}), not {numbers.shape}")
-    if (numbers != np.rint(numbers)).any():
+    if not whole and (numbers != np.rint(numbers)).any():
         raise ValueError(f"{name} must hold whole row numbers")
     if numbers.min() < 0 or numbers.max() >= n_samples:
         row, column = np.argwhere((numbers < 0) | (numbers >= n_samples))[0]
@@ -93,7 +94,7 @@ def as_pairs(pairs: Any, n_samples: int, name: str = "pairs", width: int = 2) ->
             f"{name}[{row}] has row number {numbers[row, column]:.0f}, "
             f"out of range for {n_samples} samples (0 to {n_samples - 1})"
         )
-    rows = numbers.astype(np.intp)
+    rows = numbers.astype(np.intp, order="C")
     rows.flags.writeable = False
     return rows
 

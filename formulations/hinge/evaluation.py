@@ -14,9 +14,10 @@ from cvxmetric.formulations.hinge.dual import FEW, Slack
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import Ball, gamma
 from cvxmetric.formulations.verified.definite import upper_factor
-from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision
+from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision, envelope
 
 PAIRS_AT_ONCE = 1 << 18  # keeps the balls' temporary arrays small
+QUICK_ROUNDING = 1e-11  # of the threshold: only a far row makes the samples' products round worse
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +33,23 @@ class Excess:
 
     @classmethod
     def of(cls, pairs: Pairs, labels: Array, thresholds: tuple[float, float], M: Array) -> Excess:
+        def excess_of(forms: Ball, y: Array) -> Ball:
+            distances = forms / len(pairs.views) if np.any(forms.rad) else forms
+            return (distances - np.where(y > 0, *thresholds)).signed(y)
+
+        quick = pairs.samples.forms(M, envelope(M)) if pairs.samples and M.any() else None
         rows, parts = [], []
         for part in chunks(len(labels), 1, least=PAIRS_AT_ONCE):
-            y, forms = labels[part], pairs.take(part).forms(M)
-            distances = forms / len(pairs.views) if np.any(forms.rad) else forms
-            excess = (distances - np.where(y > 0, *thresholds)).signed(y)
+            y, own = labels[part], pairs.take(part)
+            excess = excess_of(quick.of(own.pairs) if quick else own.forms(M), y)
             possible = np.flatnonzero(excess.upper > 0)
+            excess = excess[possible]
+            if quick:
+                wide = np.flatnonzero(~(excess.rad <= QUICK_ROUNDING * max(thresholds)))
+                direct = excess_of(own.take(possible[wide]).forms(M), y[possible[wide]])
+                excess.mid[wide], excess.rad[wide] = direct.mid, direct.rad
             rows.append(part.start + possible)
-            parts.append(excess[possible])
+            parts.append(excess)
         return cls(pairs, labels, thresholds, M, np.concatenate(rows), Ball.joined(parts))
 
     def refine(self, chosen: Array) -> None:

@@ -25,7 +25,7 @@ from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.formulations.problem import Rescaled, refuse_large_reference
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.pairs import Pairs
+from cvxmetric.formulations.verified.pairs import Pairs, Precision
 from cvxmetric.formulations.verified.problem import quietly
 
 if TYPE_CHECKING:
@@ -151,8 +151,9 @@ class MetricStep(HingeProblem):
     @cached_property
     def program(self) -> HingeProgram:
         similar, count = self.labels > 0, len(self.pairs)
+        places = np.arange(count + 1, dtype=np.int32 if count < 2**31 - 1 else np.intp)
         mixing = sparse.csr_array(
-            (self.labels / len(self.views), np.arange(count), np.arange(count + 1))
+            (self.labels / len(self.views), places[:-1], places), shape=(count, count)
         )
         if math.isinf(self.C):
             weights = np.full(count, math.inf)
@@ -196,6 +197,17 @@ class MetricStep(HingeProblem):
         return np.where(
             self.labels > 0, *(rational.rounded_down(Fraction(self.C) * s) for s in shares)
         )
+
+    def initial_dual(self) -> Array | None:
+        """Proving the bound at M = 0 is much of a large run, so a sample must show it some hope."""
+        if self._verified.samples and math.isfinite(self.C):
+            stride = len(self.pairs) // SAMPLED_PAIRS
+            far = self._verified.take(slice(None, None, stride))
+            shares = stride * self.C * (1 - self.alpha) * (self.labels[::stride] < 0)
+            spread = far.scatter(shares / len(self.views), Precision.PLAIN).mid
+            if np.trace(spread) > 2 * self.d:  # at an optimum of 0, no eigenvalue is above 1
+                return np.zeros(len(self.labels))
+        return super().initial_dual()
 
     def dual_from(self, x: ArrayLike) -> Array:
         if math.isinf(self.C):

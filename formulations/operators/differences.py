@@ -9,8 +9,10 @@ from scipy import sparse
 
 from cvxmetric.formulations import deadline
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.compiled import MANY_PAIRS
 from cvxmetric.formulations.deadline import chunks
-from cvxmetric.formulations.operators.psd import symmetrised
+from cvxmetric.formulations.operators import fused
+from cvxmetric.formulations.operators.psd import signed_factors, symmetrised
 
 TYPICAL_PAIRS = 255  # a sample that is enough to find the centre and each column's unit
 CANCELLATION = 1e4  # a pair this much shorter than its ends' distance from the centre loses digits
@@ -28,10 +30,12 @@ class Differences:
     """The matrices B_p = sum_k u_pk u_pk', where u_pk = samples[i, k] - samples[j, k].
 
     `samples` is n x views x side. Without `pairs` it holds the differences themselves.
+    `fused` chooses the compiled loops, which the parts of a large problem inherit.
     """
 
     samples: Array
     pairs: Indices | None = None
+    fused: bool = False
 
     @classmethod
     def centred(cls, samples: Array, pairs: Indices) -> Differences:
@@ -58,10 +62,11 @@ class Differences:
         own = cls(samples, pairs).vectors(far)
         samples -= centre
         if not len(far):
-            return cls(samples, pairs)
+            return cls(samples, pairs, len(pairs) >= MANY_PAIRS)
         pairs = pairs.copy()
         pairs[far] = np.column_stack([n + 1 + np.arange(len(far)), np.full(len(far), n)])
-        return cls(np.concatenate([samples, np.zeros_like(own[:1]), own]), pairs)
+        samples = np.concatenate([samples, np.zeros_like(own[:1]), own])
+        return cls(samples, pairs, len(pairs) >= MANY_PAIRS)
 
     def __len__(self) -> int:
         return len(self.samples if self.pairs is None else self.pairs)
@@ -109,16 +114,18 @@ class Differences:
         n, views, side = self.samples.shape
         deadline.checkpoint(2 * self.samples.size * basis.shape[1])
         mapped = self.samples.reshape(n * views, side) @ basis
-        return Differences(mapped.reshape(n, views, basis.shape[1]), self.pairs)
+        return Differences(mapped.reshape(n, views, basis.shape[1]), self.pairs, self.fused)
 
     def take(self, rows: Indices) -> Differences:
         """The operator of these pairs alone."""
         if self.pairs is None or len(rows) <= len(self.samples):
             return Differences(self.vectors(rows))
-        return Differences(self.samples, self.pairs[rows])
+        return Differences(self.samples, self.pairs.take(rows, axis=0), self.fused)
 
     def traces(self) -> Array:
         """tr B_p: each pair's squared distance."""
+        if self.fused and self.pairs is not None:
+            return fused.squared_distances(self.samples.reshape(len(self.samples), -1), self.pairs)
         traces = np.empty(len(self))
         for rows in chunks(len(self), self.width):
             vectors = self.vectors(rows)
@@ -128,6 +135,10 @@ class Differences:
 
     def inner(self, matrix: Array) -> Array:
         """<B_p, matrix>. For a matrix of low rank, `congruent` and `traces` are cheaper."""
+        if self.fused and self.pairs is not None:
+            parts = zip((1, -1), signed_factors(matrix), strict=True)
+            signed = (sign * self.congruent(F).traces() for sign, F in parts if F.size)
+            return sum(signed, np.zeros(len(self)))
         values = np.empty(len(self))
         for rows in chunks(len(self), self.width):
             vectors = self.vectors(rows)
@@ -137,10 +148,12 @@ class Differences:
         return values
 
     def weighted_sum(self, weights: Array) -> Array:
-        """sum_p w_p B_p, from the differences themselves, so that close pairs lose no digits."""
+        """sum_p w_p B_p, from the differences, so that close pairs keep their digits."""
         if self.pairs is None and self.samples.size <= deadline.CHUNK_ENTRIES:
             weighted = (self.samples * weights[:, None, None]).reshape(-1, self.side)
             return symmetrised(weighted.T @ self.samples.reshape(-1, self.side))
+        if self.fused and np.count_nonzero(weights) > len(self.samples):
+            return symmetrised(self._gathered(self._laplacian_product(weights)))
         total = np.zeros((self.side, self.side))
         for sign in (1.0, -1.0):
             used = np.flatnonzero(sign * weights > 0)
@@ -154,18 +167,30 @@ class Differences:
 
     def weighted_product(self, weights: Array, factor: Array) -> Array:
         """(sum_p w_p B_p) factor, at a cost that follows the factor's width."""
-        mapped = self.congruent(factor)
-        n, views, width = mapped.samples.shape
+        return self.mapped_product(weights, self.congruent(factor))
+
+    def mapped_product(self, weights: Array, mapped: Differences) -> Array:
+        """`weighted_product`, for a caller who has `congruent(factor)` already."""
+        return self._gathered(mapped._laplacian_product(weights))
+
+    def _laplacian_product(self, weights: Array) -> Array:
+        """For each sample, the weighted sum of the differences that start there."""
         if self.pairs is None:
-            sums = mapped.samples * weights[:, None, None]
-        else:
-            used = np.flatnonzero(weights)
-            sums = np.zeros((n, views * width))
-            for part in chunks(len(used), views * width, least=16 * n):
-                edges = incidence_matrix(self.pairs[used[part]], n)
-                stretched = edges @ mapped.samples.reshape(n, -1)
-                stretched *= weights[used[part], None]
-                sums += edges.T @ stretched
+            return self.samples * weights[:, None, None]
+        points = self.samples.reshape(len(self.samples), -1)
+        if self.fused:
+            return fused.laplacian_product(points, self.pairs, weights).reshape(self.samples.shape)
+        used, sums = np.flatnonzero(weights), np.zeros(points.shape)
+        for part in chunks(len(used), self.width, least=16 * len(points)):
+            edges = incidence_matrix(self.pairs[used[part]], len(points))
+            stretched = edges @ points
+            stretched *= weights[used[part], None]
+            sums += edges.T @ stretched
+        return sums.reshape(self.samples.shape)
+
+    def _gathered(self, sums: Array) -> Array:
+        """sum_k X_k' sums_k."""
+        n, views, width = sums.shape
         return self.samples.reshape(n * views, self.side).T @ sums.reshape(n * views, width)
 
 

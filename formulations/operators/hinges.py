@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
@@ -84,11 +84,10 @@ class PairHinges(HingeOperator):
         return self.mixing.T
 
     def forward(self, factors: Sequence[Array]) -> Array:
-        distances = np.zeros(self.mixing.shape[1])
-        for block, factor in zip(self.blocks, factors, strict=True):
-            if factor.size:
-                distances += block.congruent(factor).traces()
-        return self.mixing @ distances
+        used = [(B, F) for B, F in zip(self.blocks, factors, strict=True) if F.size]
+        if not used:
+            return np.zeros(len(self))
+        return self.mixing @ reduce(np.add, (B.congruent(F).traces() for B, F in used))
 
     def adjoint(self, weights: Array) -> list[Array]:
         pair_weights = self._unmixing @ weights
@@ -105,13 +104,26 @@ class PairHinges(HingeOperator):
             for block, factor in zip(self.blocks, factors, strict=True)
         ]
 
+    def linearised(self, factors: Sequence[Array]) -> tuple[Array, Callable[[Array], list[Array]]]:
+        """`forward`, and `adjoint_product` as a function of the weights, from one mapping."""
+        mapped = [B.congruent(F) for B, F in zip(self.blocks, factors, strict=True)]
+
+        def products(weights: Array) -> list[Array]:
+            shares = self._unmixing @ weights
+            return [B.mapped_product(shares, Z) for B, Z in zip(self.blocks, mapped, strict=True)]
+
+        distances = sum((Z.traces() for Z in mapped if Z.side), np.zeros(self.mixing.shape[1]))
+        return self.mixing @ distances, products
+
     def congruent(self, bases: Sequence[Array]) -> PairHinges:
         mapped = (block.congruent(T) for block, T in zip(self.blocks, bases, strict=True))
         return PairHinges(tuple(mapped), self.mixing)
 
     def take(self, rows: Indices) -> PairHinges:
         kept = self.mixing[rows]
-        used, renumbered = np.unique(kept.indices, return_inverse=True)
+        used, renumbered = kept.indices, np.arange(kept.nnz, dtype=kept.indices.dtype)
+        if not (used[1:] > used[:-1]).all():  # one pair a hinge, in order, needs no sorting
+            used, renumbered = np.unique(used, return_inverse=True)
         mixing = sparse.csr_array(
             (kept.data, renumbered, kept.indptr), shape=(len(rows), len(used))
         )

@@ -17,12 +17,14 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.compiled import MANY_PAIRS
 from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, gamma
+from cvxmetric.formulations.verified.many_pairs import ROWS_A_PRODUCT, CentredSamples
 
 ORDINARY = 1e-10  # relative rounding that well-conditioned data has too: not worth `EXACT`
-ROWS_A_PRODUCT = 512  # the error of a sum grows with its length, so long ones go in two stages
+PAIRS_A_SAMPLE = 2  # with fewer, products of the samples save nothing
 
 
 class Precision(IntEnum):
@@ -100,7 +102,18 @@ class Pairs:
     @property
     def flops(self) -> float:
         """Of `forms` and a `scatter`. Gathering a number costs as much as a few hundred."""
+        if self.samples is not None:
+            mapping = 4 * len(self.views[0]) * self.side
+            return len(self.views) * self.side * (mapping + 100 * len(self.pairs))
         return len(self.pairs) * len(self.views) * self.side * (3 * self.side + 200)
+
+    @cached_property
+    def samples(self) -> CentredSamples | None:
+        """The quicker way, if the pairs are many and share their samples."""
+        if len(self.pairs) < max(MANY_PAIRS, PAIRS_A_SAMPLE * len(self.views[0])):
+            return None
+        centres = [centre(view, self.pairs) for view in self.views]
+        return CentredSamples(self.views, centres, self.underflow)
 
     def take(self, rows: slice | Indices) -> Pairs:
         part = Pairs(self.views, self.pairs[rows])
@@ -159,6 +172,11 @@ class Pairs:
         used, side = np.flatnonzero(weights), self.side
         if precision is Precision.EXACT:
             return self._exact_scatter(used, weights[used]) + rational.matrix(ridge * np.eye(side))
+        many = len(used) > PAIRS_A_SAMPLE * len(self.views[0])
+        if precision is Precision.PLAIN and many and self.samples is not None:
+            ball = self.samples.scatter(self.pairs.take(used, axis=0), weights[used])
+            if (np.diagonal(ball.rad) <= ORDINARY * np.diagonal(ball.mid) + TINY**0.5).all():
+                return ball + ridge * np.eye(side) if ridge else ball
         split, size = precision is Precision.SPLIT, max(ROWS_A_PRODUCT, side)
         total, lost, count = np.zeros((side, side)), np.zeros((side, side)), 0
         for start in range(0, len(used), size):

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.program import HingeProgram
-from cvxmetric.solvers.hinge.whitening import sample_rows
+from cvxmetric.solvers.hinge.restriction import sample_rows
 
 FIRST_RANK = 24  # above the usual optimal rank, as dropping columns is cheaper than adding
 NEW_COLUMNS = 8  # the most that a block gains in a round, if its own span the worst directions

@@ -9,8 +9,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hinge.program import HingeProgram
-from cvxmetric.solvers.hinge.restriction import smallest
-from cvxmetric.solvers.hinge.whitening import sample_rows
+from cvxmetric.solvers.hinge.restriction import sample_rows, smallest
 from cvxmetric.solvers.triplets.working_set import WorkingSet
 
 LEAST_WORKING_SET = 2000  # hinges: a smaller set saves less than the extra scans cost
