@@ -36,11 +36,17 @@ class LBFGS:
     """The curvature learned so far. It outlasts a descent, for functions that change little.
 
     `moved(x, step)` is the point that a step, shaped as the gradient, leads to. `unit` is the
-    size of the terms in a value, where they may cancel.
+    size of the terms in a value, where they may cancel. `precondition` applies an estimate of the
+    inverse Hessian, which the history then corrects.
     """
 
-    def __init__(self, moved: Callable[[Any, Array], Any] = np.add, unit: float = 0.0) -> None:
-        self.moved, self.unit = moved, unit
+    def __init__(
+        self,
+        moved: Callable[[Any, Array], Any] = np.add,
+        unit: float = 0.0,
+        precondition: Callable[[Array], Array] | None = None,
+    ) -> None:
+        self.moved, self.unit, self.precondition = moved, unit, precondition
         self.history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
 
     def descend(self, evaluate: Callable[[Any], E], x: Any, first_length: float) -> Iterator[E]:
@@ -65,14 +71,17 @@ class LBFGS:
 
     def _direction(self, gradient: Array, first_length: float) -> Array:
         """The two-loop recursion (Nocedal, 1980)."""
-        if not self.history:
+        if not (self.history or self.precondition):
             return -gradient * first_length / (np.linalg.norm(gradient) or 1.0)
         result, shares = -gradient, []
         for step, change, curvature in reversed(self.history):
             shares.append(step @ result / curvature)
             result -= shares[-1] * change
-        _, change, curvature = self.history[-1]
-        result *= curvature / (change @ change)
+        if self.precondition:
+            result = self.precondition(result)
+        else:
+            _, change, curvature = self.history[-1]
+            result *= curvature / (change @ change)
         for (step, change, curvature), share in zip(self.history, reversed(shares), strict=True):
             result += (share - change @ result / curvature) * step
         return result

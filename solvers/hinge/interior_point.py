@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.solvers.hinge.continuation import Continuation
 from cvxmetric.solvers.hinge.finish import finish
 from cvxmetric.solvers.hinge.newton_system import LARGEST_SYSTEM, system_size
 from cvxmetric.solvers.hinge.path_following import Interior, cold_start, follow, warm_start
@@ -21,12 +23,14 @@ from cvxmetric.solvers.solver import Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 
 DENSE_HINGES = 300  # up to here a working set would hold them all anyway
+SMOOTH_HINGES = 100_000  # with fewer, the smoothed problems are too rough to be the quicker way
 PENALTY_STRENGTHS = [1e3**k for k in range(1, 11)]  # up to the inverse of rounding, squared
 FLOPS_AN_ENTRY = 12  # of each hinge's matrix, in one pass over six views
 HANDOVER = 1e-6  # the gap from which `finish` converges
 FINISHED = 1e-11  # an estimated gap that only rounding keeps from zero
 FINEST = 1e-9  # where path following stalls
 SATURATED = 0.99  # a multiplier this near its cap shows that a hard constraint needs more weight
+UNSATURATED_TRIES = 2  # weights that sufficed: larger ones only round differently
 EXTRA_STEPS = 5  # steps past our own tolerance, in case rounding keeps the certificate behind
 
 
@@ -37,7 +41,8 @@ class InteriorPoint(Solver):
     A low-rank guess sorts the hinges into clearly active, clearly inactive and doubtful. The
     doubtful ones are solved exactly; those outside that then change side join them, until none
     does. Hard constraints are hinges whose weights grow until they hold or a conflict is proved.
-    Below a gap of 1e-6, Newton steps on the active set take over.
+    Below a gap of 1e-6, Newton steps on the active set take over. An M-step of 100,000 pairs or
+    more first tries to get there by smoothing the hinges ever less.
 
     Parameters
     ----------
@@ -60,20 +65,32 @@ class InteriorPoint(Solver):
         """A tighter tolerance takes the same steps as `HANDOVER` would, and then more."""
         with request.building():
             program = problem.narrowed[0]
+        tries_left = UNSATURATED_TRIES
         for weights in _weights_to_try(program):
             with request.building():
                 search = Search(Whitened.of(problem, weights), program.hard)
-            if self.working_set and len(program.offsets) > DENSE_HINGES:
-                yield from sort_hinges(search, request.x)
-            yield from _rounds(search, max(request.tol, HANDOVER))
+            is_close = False
+            if self.working_set and weights is program.weights and _is_nearly_smooth(problem):
+                is_close = yield from Continuation(search, request.tol).run(request.x)
+            if not is_close:
+                if self.working_set and len(program.offsets) > DENSE_HINGES:
+                    yield from sort_hinges(search, request.x)
+                yield from _rounds(search, max(request.tol, HANDOVER))
             lam = search.multipliers()
             if program.hard and (lam > SATURATED * search.whole.weights).any():
                 continue
             finished = yield from finish(search.space, search.factors, lam)
             if finished.gap < FINISHED and (program.hard or weights is program.weights):
                 return
-            if request.tol < HANDOVER:
+            if request.tol < HANDOVER or is_close:
                 yield from _rounds(search, max(request.tol, FINEST))
+            if program.hard and not (tries_left := tries_left - 1):
+                return
+
+
+def _is_nearly_smooth(problem: HingeProblem) -> bool:
+    """Triplets are as many, but share their pairs, and so their kinks."""
+    return isinstance(problem, MetricStep) and len(problem.pairs) >= SMOOTH_HINGES
 
 
 def _weights_to_try(program: HingeProgram) -> Iterator[Array]:

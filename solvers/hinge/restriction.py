@@ -54,7 +54,25 @@ class Restriction:
                 kept = (before.weights[-1] * A for A in before.mean)
                 mean = [(A + G) / weight for A, G in zip(kept, change, strict=True)]
         offsets, weights = np.r_[whole.offsets[rows], offset], np.r_[whole.weights[rows], weight]
-        return cls(whole, rows, folded, whole.operator.take(rows), mean, offsets, weights)
+        hinges = whole.operator
+        if len(rows) < len(hinges) or not isinstance(hinges, PairHinges):
+            hinges = hinges.take(rows)
+        return cls(whole, rows, folded, hinges, mean, offsets, weights)
+
+    def narrowed(self, kept: Indices, active: Mask) -> Restriction:
+        """Only these of the rows. The others are folded if `active`, at no pass over the whole."""
+        joining = active.copy()
+        joining[kept] = False
+        folded, shares = self.folded.copy(), np.append(self.weights[:-1] * joining, 0.0)
+        shares[-1] = self.weights[-1] if folded.any() else 0.0
+        folded[self.rows[joining]] = True
+        mean, offset, weight = self.mean, self.offsets[-1], self.weights[-1]
+        if joining.any():
+            weight = shares.sum()
+            mean, offset = self.adjoint(shares / weight), shares @ self.offsets / weight
+        offsets, weights = np.r_[self.offsets[kept], offset], np.r_[self.weights[kept], weight]
+        hinges = self.hinges.take(kept)
+        return Restriction(self.whole, self.rows[kept], folded, hinges, mean, offsets, weights)
 
     @property
     def costs(self) -> tuple[Array, ...]:
@@ -84,6 +102,13 @@ class Restriction:
         """C_k + G_k(lam), which a feasible dual keeps PSD."""
         return [C + G for C, G in zip(self.costs, self.adjoint(lam), strict=True)]
 
+    def infeasibility(self, factors: Sequence[Array], lam: Array, slacks: Sequence[Array]) -> float:
+        """About the share of the objective that the slack adds to the gap, once it is made PSD."""
+        pencils = zip(self.whole.cost_whiteners, slacks, strict=True)
+        lowest = min(np.linalg.eigvalsh(T.T @ S @ T)[0] for T, S in pencils)
+        unspent = sum(np.vdot(S @ F, F) for S, F in zip(slacks, factors, strict=True))
+        return float(max(-lowest, 0.0) + max(unspent, 0.0) / (abs(self.offsets @ lam) or 1.0))
+
     def objective(self, factors: Sequence[Array]) -> float:
         cost = sum(np.vdot(C @ F, F) for C, F in zip(self.costs, factors, strict=True))
         return float(cost + self.weights @ np.maximum(self.forward(factors) - self.offsets, 0))
@@ -103,6 +128,21 @@ class Restriction:
         costs = self.whole.weights * np.maximum(np.where(self.folded, -excess, excess), 0)
         costs[self.rows] = 0
         return costs
+
+
+def sample_rows(count: int, size: int) -> Indices:
+    """About `size` distinct rows, the same on every run."""
+    if count <= size:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+
+
+def sampled(whole: HingeProgram, size: int) -> Restriction:
+    """A random sample of the hinges as a program of its own, weighted to stand for them all."""
+    rows = sample_rows(len(whole.offsets), size)
+    weights = whole.weights[rows] * len(whole.offsets) / len(rows)
+    sample = HingeProgram(whole.costs, whole.operator.take(rows), whole.offsets[rows], weights)
+    return Restriction.of(sample, np.arange(len(rows)), np.zeros(len(rows), dtype=bool))
 
 
 def smallest(values: Array, count: int) -> Indices:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.problem import Point
 from cvxmetric.solvers.hinge import low_rank
-from cvxmetric.solvers.hinge.restriction import Mask, Restriction, smallest
-from cvxmetric.solvers.hinge.whitening import Whitened, sample_rows
+from cvxmetric.solvers.hinge.restriction import Mask, Restriction, sampled, smallest
+from cvxmetric.solvers.hinge.whitening import Whitened
 from cvxmetric.solvers.solver import Candidate, Iterate
 
 SAMPLE = 1500  # hinges in the first descent
@@ -88,11 +87,7 @@ def sort_hinges(search: Search, start: Point | None) -> Iterator[Iterate]:
 
 
 def _descend_on_sample(search: Search) -> Iterator[Iterate]:
-    whole, count = search.whole, len(search.whole.offsets)
-    rows = sample_rows(count, max(SAMPLE, count // 20))
-    weights = np.zeros(count)
-    weights[rows] = whole.weights[rows] * count / len(rows)
-    part = Restriction.of(replace(whole, weights=weights), rows, np.zeros(count, dtype=bool))
+    part = sampled(search.whole, max(SAMPLE, len(search.whole.offsets) // 20))
     search.factors = low_rank.first_factors(part)
     yield from _descend(search, part, WIDEST_SMOOTHING, math.inf)
 
@@ -111,11 +106,10 @@ def _descend(
         if np.linalg.norm(guess.excess - first.excess) > 0.5 * reach * math.sqrt(len(guess.excess)):
             arrived = False
             break
-    search.factors = low_rank.reshaped(part, guess)
+    search.factors = low_rank.reshaped(guess.factors, part.slack(guess.lam))
     return arrived
 
 
 def _final_size(factors: list[Array], count: int) -> int:
     """No more hinges sit on their kink than the factors have degrees of freedom."""
-    freedom = sum(F.shape[1] * (2 * len(F) - F.shape[1] + 1) // 2 for F in factors)
-    return max(150, 2 * freedom, int(2 * math.sqrt(count)))
+    return max(150, 2 * low_rank.freedom(factors), int(2 * math.sqrt(count)))

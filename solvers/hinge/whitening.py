@@ -7,24 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, whitener
 from cvxmetric.formulations.problem import Point
 from cvxmetric.formulations.verified.cone import Factored
+from cvxmetric.solvers.hinge.restriction import sample_rows
 from cvxmetric.solvers.solver import Candidate
 
 FAR = 1e3  # times the typical squared length: real pairs stay within a few tens
 WIDE_SIDE = 500  # from here on, proving a given matrix PSD takes longer than scoring it
 SAMPLED_HINGES = 1000  # any basis is exact, so a sample is enough to choose a good one
-
-
-def sample_rows(count: int, size: int) -> Indices:
-    """About `size` distinct rows, the same on every run."""
-    if count <= size:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
 
 
 def penalties(program: HingeProgram, strength: float) -> Array:
