@@ -57,6 +57,9 @@ from .validation.exchange.storage import save as save
 from .validation.instances.named import instance as instance
 from .validation.instances.planted import planted_lasso as planted_lasso
 from .validation.instances.planted import planted_step as planted_step
+from .validation.proofs.proof import Proof as Proof
+from .validation.proofs.proof import prove as prove
+from .validation.proofs.proof import solve_exactly as solve_exactly
 from .validation.sweeps.sweep import load_sweep as load_sweep
 from .validation.sweeps.sweep import sweep as sweep
 from .validation.terms import check_term as check_term

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Indices, TooLargeError
+from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
+from cvxmetric.solvers.exact.work import refuse_large
 
-MOST_ENTRIES = 12_000_000  # of all kernels: about 100 bytes each
 MOST_LEAST_SQUARES = 150  # doublets: the exact solution has some 500 bits for each
 
 
@@ -27,12 +27,8 @@ class ExactLasso:
     """A `GroupLasso` with its floats read as rationals: K_m = units[m] kernels[m], in integers."""
 
     def __init__(self, problem: GroupLasso) -> None:
-        doublets, views = self.shape = problem.shape
-        if views * doublets**2 > MOST_ENTRIES:
-            raise TooLargeError(
-                f"this GroupLasso is too large for exact arithmetic: its kernels have "
-                f"{views * doublets**2:,} entries, and the limit is {MOST_ENTRIES:,}"
-            )
+        refuse_large(problem)
+        self.shape = problem.shape
         self.problem, self.lam = problem, exact.rational(problem.lam)
         self.z = exact.rationals(problem.z)
         self.kernels, self.units = [], []

@@ -10,22 +10,10 @@ from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers.exact.work import MOST_WORK, QUICK_WORK, lasso_work, step_work
+from cvxmetric.solvers.exact.work import LARGEST_SIDE, MOST_WORK, QUICK_WORK, is_plain, work
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
 
 NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly gives more digits"
-
-
-def is_plain(problem: object) -> bool:
-    """Whether this is one of the papers' two problems. A subclass may have changed its terms."""
-    return type(problem) in (MetricStep, GroupLasso)
-
-
-def work(problem: Any) -> float:
-    """About the multiplications in one step on the whole problem."""
-    if isinstance(problem, MetricStep):
-        return step_work(problem.d, len(problem.views), len(problem.pairs))
-    return lasso_work(*problem.shape)
 
 
 @dataclass(frozen=True)
@@ -43,6 +31,8 @@ class HighPrecision(Solver):
 
     def accepts(self, problem: Problem) -> bool:
         if isinstance(problem, GroupLasso) and not problem.lam:  # no rounded dual is feasible
+            return False
+        if isinstance(problem, MetricStep) and problem.d > LARGEST_SIDE:
             return False
         return is_plain(problem) and work(problem) <= QUICK_WORK
 

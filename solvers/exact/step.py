@@ -13,6 +13,7 @@ from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
+from cvxmetric.solvers.exact.work import refuse_large
 
 RAY_CUTOFFS = (7, 20, 60, None)  # multipliers this many bits below the largest are tried as noise
 
@@ -44,11 +45,15 @@ class ExactStep:
     """
 
     def __init__(self, problem: MetricStep) -> None:
+        refuse_large(problem)
         self.problem, self.d, self.hard = problem, problem.d, math.isinf(problem.C)
+        self.shape = self.d, self.d
         used, ends = np.unique(problem.pairs, return_inverse=True)
         self.pairs = ends.reshape(problem.pairs.shape)
-        self.samples, denominator = exact.integers(np.stack([X[used] for X in problem.views], 1))
-        self.unit = fmpq(1, len(problem.views) * denominator**2)
+        self.samples, self.denominator = exact.integers(
+            np.stack([X[used] for X in problem.views], 1)
+        )
+        self.unit = fmpq(1, len(problem.views) * self.denominator**2)
         self.similar = problem.labels > 0
         self.labels = self._by_class(1, -1)
         self.mu, self.beta = exact.rational(problem.mu), exact.rational(problem.beta)
@@ -152,6 +157,13 @@ class ExactStep:
         """A basis of the directions in which none of these pairs differs."""
         u = self.differences(rows).reshape(-1, self.d)
         return exact.null_space(exact.product(u.T, u, kind=fmpz_mat))
+
+    def as_ray(self, lam: Exact) -> Bound | None:
+        """The proof of infeasibility that these multipliers are, if they are one as they stand."""
+        gains = self.hard and (lam >= 0).all() and self._value(lam) > 0
+        if gains and exact.is_psd(self.scatter(self.labels * lam)):
+            return Bound(math.inf, lam)
+        return None
 
     def ray(self, guess: Exact) -> Bound | None:
         """A Farkas ray with few pairs: lam >= 0, sum y_p lam_p A_p PSD, sum y_p b_p lam_p < 0."""

@@ -38,11 +38,16 @@ class _Relaxation:
 
 
 def search(
-    step: ExactStep, bits: int, excess: Array | None = None, strength: int = FIRST_STRENGTH
+    step: ExactStep,
+    bits: int,
+    excess: Array | None = None,
+    strength: int = FIRST_STRENGTH,
+    try_zero: bool = True,
 ) -> Iterator[Visit]:
     """Iterates, until those with an enclosure agree to 2^-bits or nothing is left to try.
 
-    `excess`, that of a good point, starts a working set.
+    `excess`, that of a good point, starts a working set. Without `try_zero` the path is followed
+    even if M = 0 is optimal.
     """
     rows, folded = np.ones(len(step.pairs), dtype=bool), np.zeros(len(step.pairs), dtype=bool)
     if excess is not None:
@@ -53,7 +58,7 @@ def search(
     basis = exact.identity(step.d)
     if step.hard and step.mu == 0:  # M must annul every similar difference
         basis = exact.rationals(step.unseen_by(np.flatnonzero(step.similar)))
-    best = step.trivial(bits)
+    best = step.trivial(bits) if try_zero else Enclosure()
     if step.hard:
         stuck = step.distances(Factored.of_factor(basis)) == 0
         first = np.cumsum(stuck & ~step.similar) == 1
@@ -183,7 +188,9 @@ class _Run:
         step, lam = self.step, self.multipliers()
         if binding and (ray := step.ray(lam)):
             return Enclosure(ray)
-        proved = Enclosure(step.lower(lam, self.bits), step.upper(point))
+        proved = Enclosure(step.lower(lam, self.bits))
+        if exact.is_psd(point.core):  # the step's length was found in floats
+            proved |= Enclosure(upper=step.upper(point))
         if self.capped.any() and not binding and not proved.within(self.bits):
             strict = np.zeros(len(lam), dtype=bool)
             strict[np.concatenate([self.groups[k] for k in np.flatnonzero(self.capped)])] = True

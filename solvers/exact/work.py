@@ -1,5 +1,15 @@
 """What a step in multi-precision arithmetic costs, and how much is allowed."""
 
+from __future__ import annotations
+
+from typing import Any
+
+from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
+
+MOST_ENTRIES = 12_000_000  # of all kernels, or of all pairs' differences: about 100 bytes each
+LARGEST_SIDE = 100  # of M: an exact test that it is PSD then takes a second
 QUICK_WORK = 1e6  # multiplications in a step, at which a whole run takes a few seconds
 MOST_WORK = 3e8  # about ten seconds a step
 
@@ -14,3 +24,30 @@ def step_work(d: int, views: int, pairs: int) -> float:
 def lasso_work(doublets: int, views: int) -> float:
     """About the multiplications in one step. One made from Python counts as ten."""
     return views * doublets * (2 * doublets**2 + 60 * doublets + 500)
+
+
+def is_plain(problem: object) -> bool:
+    """Whether this is one of the papers' two problems. A subclass may have changed its terms."""
+    return type(problem) in (MetricStep, GroupLasso)
+
+
+def work(problem: Any) -> float:
+    """About the multiplications in one step on the whole problem."""
+    if isinstance(problem, MetricStep):
+        return step_work(problem.d, len(problem.views), len(problem.pairs))
+    return lasso_work(*problem.shape)
+
+
+def refuse_large(problem: MetricStep | GroupLasso) -> None:
+    """Before any number is converted."""
+    if isinstance(problem, MetricStep):
+        entries = len(problem.pairs) * len(problem.views) * problem.d
+        sizes = [("d", problem.d, LARGEST_SIDE), ("pairs x views x d", entries, MOST_ENTRIES)]
+    else:
+        sizes = [("views x doublets^2", problem.shape[1] * problem.shape[0] ** 2, MOST_ENTRIES)]
+    for name, size, limit in sizes:
+        if size > limit:
+            raise TooLargeError(
+                f"{problem!r} is too large for exact arithmetic: {name} is {size:,}, and the "
+                f"limit is {limit:,}; solve and certify prove about 12 digits at any size"
+            )

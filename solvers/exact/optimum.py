@@ -1,0 +1,143 @@
+"""An enclosure of the optimum to any number of bits, by the cheapest way that reaches it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.deadline import TimeIsUpError, checkpoint, until
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.operators.psd import balanced_eigh
+from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.exact import arithmetic as exact
+from cvxmetric.solvers.exact import lasso_search, step_search
+from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
+from cvxmetric.solvers.exact.lasso import ExactLasso
+from cvxmetric.solvers.exact.refinement import refine_lasso, refine_step
+from cvxmetric.solvers.exact.step import ExactStep, Factored
+from cvxmetric.solvers.exact.work import is_plain
+from cvxmetric.solvers.solution import Solution
+
+ExactProblem = ExactStep | ExactLasso
+
+FLOAT_TOLERANCE = 1e-12  # about as far as float64 goes
+USABLE_GAP = 1e-4  # a float answer that is worse says nothing about the active set
+RANK_CUTOFFS = (1e-11, 1e-6)  # of M's eigenvalues: after a finish, and at an interior point
+FEW_ROWS = 40  # pairs or doublets, for which a working set saves nothing
+
+
+def exactly(problem: object) -> ExactProblem:
+    """The problem with its floats read as rationals."""
+    if is_plain(problem) and isinstance(problem, MetricStep):
+        return ExactStep(problem)
+    if is_plain(problem) and isinstance(problem, GroupLasso):
+        return ExactLasso(problem)
+    kind = type(problem).__name__
+    raise ValueError(f"exact arithmetic is for MetricStep and GroupLasso, not {kind}")
+
+
+def enclose(
+    posed: ExactProblem, bits: int, max_time: float = math.inf, search: bool = True
+) -> Enclosure:
+    """Bounds that agree to 2^-bits if that can be reached, and true ones in any case.
+
+    A float64 answer is refined. If that fails, and `search` allows, an interior-point method runs
+    in multi-precision arithmetic.
+    """
+    ends = time.perf_counter() + max_time
+    first = "interior-point" if isinstance(posed, ExactStep) else "newton"
+    rough, best = run(posed.problem, first, FLOAT_TOLERANCE, max_time=max_time), Enclosure()
+    if rough.status != "infeasible":
+        with suppress(TimeIsUpError), until(ends):
+            for visit in _refinements(posed, rough, bits):
+                if (best := best | visit.proved).within(bits):
+                    return best
+                checkpoint()
+    best |= of_floats(posed, rough.x, rough.dual, bits)
+    if search and not best.within(bits):
+        with suppress(TimeIsUpError), until(ends):
+            for visit in central_path(posed, bits, rough.x if _is_usable(rough) else None):
+                best |= visit.proved
+                checkpoint()
+    return _without_remnants(posed, best, bits) if isinstance(posed, ExactLasso) else best
+
+
+def _without_remnants(lasso: ExactLasso, best: Enclosure, bits: int) -> Enclosure:
+    """A barrier leaves a little in the rows that should be zero."""
+    A, norms = best.upper.witness
+    kept = lasso.lam * norms > exact.rational(best.upper.value) * exact.power_of_two(-bits)
+    if not lasso.lam or not (norms[~kept] != 0).any():
+        return best
+    cleared = Enclosure(best.lower, lasso.upper(A * kept[:, None], 2 * bits))
+    return cleared if cleared.within(bits) else best
+
+
+def central_path(
+    posed: ExactProblem, bits: int, near: Array | None, try_zero: bool = True
+) -> Iterator[Visit]:
+    """Iterates that end amid the optima. A point `near` them starts a working set.
+
+    An interior point can lie as far from the optimum as the root of its gap, hence twice the bits.
+    """
+    if isinstance(posed, ExactStep):
+        excess = None
+        if near is not None and len(posed.pairs) > FEW_ROWS:
+            excess = _excess(posed.problem, near)
+        return step_search.search(posed, 2 * bits, excess, try_zero=try_zero)
+    rows = None
+    if near is not None and len(near) > FEW_ROWS:
+        problem = posed.problem
+        reach = np.linalg.norm(problem.operator.adjoint(problem.dual_from(near)), axis=1)
+        rows = np.flatnonzero(near.any(axis=1) | (reach > (1 - USABLE_GAP) * problem.lam))
+    return lasso_search.search(posed, 2 * bits, rows)
+
+
+def of_floats(posed: ExactProblem, x: Array, dual: Any, bits: int) -> Enclosure:
+    """What a run's own point and dual prove."""
+    if isinstance(posed, ExactLasso):
+        guess = exact.rationals(np.zeros(posed.shape) if dual is None else dual)
+        return Enclosure(posed.lower(guess, bits), posed.upper(exact.rationals(x), bits))
+    guess = exact.rationals(np.zeros(len(posed.pairs)) if dual is None else dual)
+    upper = posed.upper(Factored.of_matrix(exact.rationals(x)))
+    return Enclosure(posed.as_ray(guess) or posed.lower(guess, bits), upper)
+
+
+def _is_usable(rough: Solution) -> bool:
+    return abs(rough.gap) < USABLE_GAP and rough.dual is not None
+
+
+def _excess(problem: MetricStep, M: Array) -> Array:
+    thresholds = np.where(problem.labels > 0, problem.mu, problem.beta)
+    return problem.labels * (problem.distances(M) - thresholds)
+
+
+def _refinements(posed: ExactProblem, rough: Solution, bits: int) -> Iterator[Visit]:
+    if not _is_usable(rough):
+        return
+    # A float Jacobian that is singular or overflows only means that this way is closed.
+    with suppress(np.linalg.LinAlgError, ValueError, OverflowError):
+        if isinstance(posed, ExactLasso):
+            yield from refine_lasso(posed, rough.x, bits)
+            return
+        values, vectors, scale = balanced_eigh(rough.x)
+        lam = _active_set(posed.problem, rough)
+        for rank in dict.fromkeys(int((values > c * values[-1]).sum()) for c in RANK_CUTOFFS):
+            kept = slice(len(values) - rank, None)
+            factor = scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])
+            yield from refine_step(posed, factor, lam, bits)
+
+
+def _active_set(problem: MetricStep, rough: Solution) -> Array:
+    """The multipliers of the pairs on their threshold; infinite for violated pairs, else zero."""
+    excess, caps = _excess(problem, rough.x) / problem.violation_unit, problem.program.weights
+    lam = np.asarray(rough.dual)
+    inside = np.minimum(lam, caps - lam) > np.abs(excess) * np.minimum(caps, lam.max())
+    violated = (lam > caps / 2) & (caps > 0)
+    return np.where(inside & (np.abs(excess) < USABLE_GAP), lam, np.where(violated, np.inf, 0.0))

@@ -1,0 +1,1 @@
+"""Exact enclosures as users get them: the `Proof`, and its file."""
