@@ -36,6 +36,7 @@ from .formulations.triplets import LMNNProblem as LMNNProblem
 from .formulations.triplets import MKEProblem as MKEProblem
 from .solvers.driver import certify as certify
 from .solvers.driver import solve as solve
+from .solvers.exact.sensitivity import sensitivity as sensitivity
 from .solvers.hierarchical.training_run import training_run as training_run
 from .solvers.judge import Certificate as Certificate
 from .solvers.path import solve_path as solve_path
