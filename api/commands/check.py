@@ -73,6 +73,12 @@ def command(
     ] = None,
     max_iter: Annotated[int | None, typer.Option(help="Iterations for each solver.")] = None,
     max_time: Annotated[float | None, typer.Option(help="Seconds for each solver.")] = None,
+    digits: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Add the optimum to N digits, and each solver's true error."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Draws the pairs.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Plot the gaps: .png, .pdf or .svg.")
@@ -103,12 +109,15 @@ def command(
     from cvxmetric.validation.cross_check_report import plot_reports
     from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data
     from cvxmetric.validation.plots import require_plot_path
+    from cvxmetric.validation.true_errors import TrueErrors, require_exact
 
     if plot is not None:
         require_plot_path(plot)
     exponents, tols = parsed_rates(rates) or [], _tolerances(_listed(own_tols))
     if methods and problem:
         raise ValueError("give --method or --problem, not both")
+    if methods and digits is not None:
+        raise ValueError("--digits is for the M-step and the group lasso, not for --method")
     dataset = reading.load_data(data, labels, views, samples, ignore, header, decimal, encoding)
     problems = _method_problems(_listed(methods), dataset, seed)
     if not methods and problem is not Kind.LASSO:
@@ -124,7 +133,9 @@ def command(
         assigned = _assign(_listed(solvers), problems)
     if idle := [name for name in tols if not any(name in chosen for chosen in assigned.values())]:
         raise ValueError(f"--solver-tol names {idle[0]!r}, which is not among the solvers")
-    reports = {}
+    if digits is not None:
+        require_exact((problems[title] for title in assigned), digits)
+    reports, exact = {}, {}
     for title, chosen in assigned.items():
         own = {"default": tol} | {name: tols[name] for name in tols.keys() & chosen.keys()}
         with _printing_to_stderr():
@@ -139,9 +150,18 @@ def command(
             )
         if not as_json:
             print(f"\n{title}: {report}\n", flush=True)
+        if digits is not None:
+            _announce(title, f"solve_exactly to {digits} digits")
+            exact[title] = TrueErrors.of(report, digits, max_time)
+            if not as_json:
+                print(f"{exact[title]}\n", flush=True)
     passed = all(report.passed for report in reports.values())
     if as_json:
-        listed = [{"name": title, **report.to_dict()} for title, report in reports.items()]
+        listed = [
+            {"name": title, **report.to_dict()}
+            | ({"exact": exact[title].to_dict()} if exact else {})
+            for title, report in reports.items()
+        ]
         document = {"passed": passed, "data": data, "seed": seed, "reports": listed}
         print(json.dumps(document, indent=2, allow_nan=False))
     if plot is not None:
