@@ -18,7 +18,7 @@ MOVED = {
     "formulations.kernels": "formulations.operators.kernels",
     "formulations.lm3l_step": "formulations.lm3l.step",
     "formulations.metric_step": "formulations.hinge.metric_step",
-    "formulations.pair_losses": "formulations.terms.pair_losses",
+    "formulations.pair_losses": "formulations.logdet.pair_losses",
     "formulations.projection_step": "formulations.hierarchical.projection_step",
     "formulations.psd": "formulations.operators.psd",
     "formulations.triplet_methods": "formulations.triplets.methods",

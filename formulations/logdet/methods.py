@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations.checks import as_floats, as_number
+from cvxmetric.formulations.logdet.pair_losses import LogisticLoss, MarginLoss, RatioLoss
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.problem import Point, refuse_large_reference
-from cvxmetric.formulations.terms.pair_losses import LogisticLoss, MarginLoss, RatioLoss
 from cvxmetric.formulations.verified import rational
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_floats
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
+from cvxmetric.formulations.logdet.pair_losses import PairLoss
 from cvxmetric.formulations.problem import Finding, Point
-from cvxmetric.formulations.terms.pair_losses import PairLoss
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import Ball, total
 from cvxmetric.formulations.verified.definite import (
@@ -122,7 +122,7 @@ class LogDetProblem(LabelledPairs):
     def _dual_value(self, a: Array, accuracy: float) -> Ball:
         if not a.any():
             return Ball.of(0.0)
-        rho, conjugates = rational.enclosed([self._exact_rho])[0], self.loss.conjugate_enclosure(a)
+        rho, conjugates = rational.enclosed([self._exact_rho])[0], self.loss.conjugate_ceiling(a)
 
         def value(precision: Precision) -> Ball | None:
             logs = [log_determinant(one + G) for one, G in self._pencils(a, precision)]

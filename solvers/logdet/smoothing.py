@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.terms.pair_losses import MarginLoss, PairLoss
+from cvxmetric.formulations.logdet.pair_losses import MarginLoss, PairLoss
 
 
 def smoothed(loss: PairLoss, distances: Array, centre: Array, width: float) -> tuple[float, Array]:
@@ -14,7 +14,7 @@ def smoothed(loss: PairLoss, distances: Array, centre: Array, width: float) -> t
     """
     if not isinstance(loss, MarginLoss):
         return float(loss.values(distances).sum()), loss.slopes(distances)
-    excess, before = loss.excess(distances), loss.labels * centre
+    excess, before = loss.arguments(distances), loss.labels * centre
     stiffness = loss.weight / (width * loss.threshold)
     a = np.clip(before + stiffness * excess, 0, loss.weight)
     return float(a @ excess - np.sum((a - before) ** 2) / (2 * stiffness)), loss.labels * a

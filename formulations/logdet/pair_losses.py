@@ -1,20 +1,24 @@
-"""The losses of the LogDet template and their convex conjugates.
+"""How ITML, PMML and LDML each apply one of the losses of `terms` to the pairs' distances.
 
-A loss is a sum over pairs of f_p(d_p). Its multiplier is lam_p = y_p a_p with a_p >= 0, and
-f_p(d) >= lam_p d - f*_p(lam_p) for every d.
+f_p(d) = weight loss(k_p d + o_p). Its multiplier is lam_p = y_p a_p with a_p >= 0, and
+f_p(d) >= lam_p d - f*_p(lam_p) with f*_p(lam) = weight loss*(lam / (weight k_p)) - lam o_p / k_p.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import optimize, special
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.verified.ball import Ball, negative_entropy
+from cvxmetric.formulations.terms.loss import Loss
+from cvxmetric.formulations.terms.losses import Hinge, ItakuraSaito, Logistic
+from cvxmetric.formulations.verified.ball import Ball
+
+LEAST_RATIO = 1e-150  # keeps a solver's trial point finite where a distance has vanished
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,41 +37,60 @@ class Barrier:
 class PairLoss(ABC):
     labels: Array
 
+    term: ClassVar[Loss]
     balanced: ClassVar[bool] = False  # whether the multipliers must sum to zero
     smooth: ClassVar[bool] = True
 
     @property
-    @abstractmethod
-    def barrier(self) -> Barrier:
-        """The far end of each a_p's range."""
+    def _weight(self) -> float:
+        return 1.0
+
+    @property
+    def _units(self) -> Array:
+        """1 / k_p."""
+        return self.labels
+
+    @property
+    def _intercepts(self) -> Ball:
+        """-y_p o_p / k_p: the slope in a_p of the conjugate's linear part."""
+        return Ball(np.zeros_like(self.labels))
 
     @abstractmethod
-    def values(self, distances: Array) -> Array:
-        """f_p(d_p)."""
-
-    @abstractmethod
-    def slopes(self, distances: Array) -> Array:
-        """A subgradient of the loss."""
-
-    @abstractmethod
-    def conjugates(self, a: Array) -> Array:
-        """f*_p(y_p a_p)."""
-
-    @abstractmethod
-    def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
-        """The first two derivatives in a of the conjugate, less its barrier's term."""
+    def arguments(self, distances: Array) -> Array:
+        """What `term` is applied to."""
 
     @abstractmethod
     def enclosure(self, distances: Ball) -> Ball:
         """sum_p f_p(d_p), with its rounding."""
 
-    @abstractmethod
-    def conjugate_enclosure(self, a: Array) -> Ball:
-        """sum_p f*_p(y_p a_p) for an admissible a, with its rounding."""
+    @property
+    def barrier(self) -> Barrier:
+        """The far end of each a_p's range."""
+        return Barrier(np.full_like(self.labels, self._weight), np.ones_like(self.labels))
+
+    def values(self, distances: Array) -> Array:
+        """f_p(d_p)."""
+        return self._weight * self.term.value(self.arguments(distances))
+
+    def slopes(self, distances: Array) -> Array:
+        """A subgradient of the loss."""
+        return self._weight * self.term.subgradient(self.arguments(distances)) / self._units
+
+    def _conjugates(self, a: Array) -> Ball:
+        shares = Ball(self.labels * a) * self._units / self._weight
+        return self._weight * Ball(self.term.conjugate_ceiling(shares)) + a * self._intercepts
+
+    def conjugate_ceiling(self, a: Array) -> Any:
+        """An upper bound on sum_p f*_p(y_p a_p), for an admissible a."""
+        return self._conjugates(a)[a != 0].sum().upper  # each loss has the infimum 0
+
+    def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
+        """The first two derivatives in a of the conjugate, less its barrier's term."""
+        return self._intercepts.mid, np.zeros_like(a)
 
     def gaps(self, distances: Array, lam: Array) -> Array:
         """f_p(d_p) + f*_p(lam_p) - lam_p d_p, which is zero where lam_p is a slope at d_p."""
-        return self.values(distances) + self.conjugates(self.labels * lam) - lam * distances
+        return self.values(distances) + self._conjugates(self.labels * lam).mid - lam * distances
 
     def admissible(self, a: Array) -> Array:
         """A nearby point of the conjugate's domain."""
@@ -86,36 +109,28 @@ class RatioLoss(PairLoss):
     targets: Array
     gamma: float
 
+    term = ItakuraSaito()
+
+    @property
+    def _weight(self) -> float:
+        return self.gamma
+
+    @property
+    def _units(self) -> Array:
+        return self.targets
+
     @property
     def barrier(self) -> Barrier:
         return Barrier(self.gamma / self.targets, self.labels, self.gamma)
 
-    def _ratios(self, distances: Array) -> Array:
-        ratios = np.maximum(distances / self.targets, 1e-150)
+    def arguments(self, distances: Array) -> Array:
+        ratios = np.maximum(distances / self.targets, LEAST_RATIO)
         return np.where(self.labels * (ratios - 1) > 0, ratios, 1.0)
-
-    def values(self, distances: Array) -> Array:
-        ratios = self._ratios(distances)
-        return self.gamma * (ratios - 1 - np.log(ratios))
-
-    def slopes(self, distances: Array) -> Array:
-        return self.barrier.cap * (1 - 1 / self._ratios(distances))
-
-    def conjugates(self, a: Array) -> Array:
-        return -self.gamma * np.log1p(-self.labels * a / self.barrier.cap)
 
     def enclosure(self, distances: Ball) -> Ball:
         similar = self.labels > 0
         ratios = (distances / self.targets).clip(1.0 * similar, np.where(similar, np.inf, 1.0))
-        return self.gamma * (ratios - 1 - ratios.log()).sum()
-
-    def conjugate_enclosure(self, a: Array) -> Ball:
-        used = np.flatnonzero(a)
-        shares = Ball((self.labels * a)[used]) * self.targets[used] / self.gamma
-        return -self.gamma * (-shares).monotone(np.log1p).sum()
-
-    def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
-        return np.zeros_like(a), np.zeros_like(a)
+        return self.gamma * self.term.enclosure(ratios).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,44 +141,31 @@ class MarginLoss(PairLoss):
     margin: float
     weight: float  # rounded down
 
+    term = Hinge()
     smooth = False
 
     @property
-    def barrier(self) -> Barrier:
-        return Barrier(np.full_like(self.labels, self.weight), np.ones_like(self.labels))
+    def _weight(self) -> float:
+        return self.weight
 
-    def excess(self, distances: Array) -> Array:
+    @property
+    def _intercepts(self) -> Ball:
+        return Ball(self.labels * self.threshold) - self.margin
+
+    def arguments(self, distances: Array) -> Array:
         return self.labels * (distances - self.threshold) + self.margin
 
-    def values(self, distances: Array) -> Array:
-        return self.weight * np.maximum(self.excess(distances), 0)
-
-    def slopes(self, distances: Array) -> Array:
-        return self.weight * self.labels * (self.excess(distances) > 0)
-
-    def conjugates(self, a: Array) -> Array:
-        return a * (self.labels * self.threshold - self.margin)
-
     def enclosure(self, distances: Ball) -> Ball:
-        hinges = ((distances - self.threshold).signed(self.labels) + self.margin).clip(0.0)
-        return Ball(self.weight, np.spacing(self.weight)) * hinges.sum()
-
-    def conjugate_enclosure(self, a: Array) -> Ball:
-        return (a * (Ball(self.labels * self.threshold) - self.margin)).sum()
-
-    def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
-        return self.labels * self.threshold - self.margin, np.zeros_like(a)
+        excess = (distances - self.threshold).signed(self.labels) + self.margin
+        return Ball(self.weight, np.spacing(self.weight)) * self.term.enclosure(excess).sum()
 
 
 @dataclass(frozen=True, eq=False)
 class LogisticLoss(PairLoss):
     """log(1 + exp(y (d - b))) at the best b, which is why the multipliers sum to zero."""
 
+    term = Logistic()
     balanced = True
-
-    @property
-    def barrier(self) -> Barrier:
-        return Barrier(np.ones_like(self.labels), np.ones_like(self.labels))
 
     def bias(self, distances: Array) -> float:
         """The b at which the slopes sum to zero."""
@@ -171,24 +173,19 @@ class LogisticLoss(PairLoss):
         low, high = distances.min() - reach, distances.max() + reach
         return float(
             optimize.brentq(
-                lambda b: y @ special.expit(y * (distances - b)), low, high, xtol=1e-14, disp=False
+                lambda b: y @ self.term.subgradient(y * (distances - b)),
+                low,
+                high,
+                xtol=1e-14,
+                disp=False,
             )
         )
 
-    def _margins(self, distances: Array) -> Array:
+    def arguments(self, distances: Array) -> Array:
         return self.labels * (distances - self.bias(distances))
-
-    def values(self, distances: Array) -> Array:
-        return np.logaddexp(0, self._margins(distances))
-
-    def slopes(self, distances: Array) -> Array:
-        return self.labels * special.expit(self._margins(distances))
 
     def gaps(self, distances: Array, lam: Array) -> Array:
         return super().gaps(distances - self.bias(distances), lam)
-
-    def conjugates(self, a: Array) -> Array:
-        return special.xlogy(a, a) + special.xlog1py(1 - a, -a)
 
     def enclosure(self, distances: Ball) -> Ball:
         """The loss is convex in b, so its least value lies above its tangent at the b found."""
@@ -197,18 +194,15 @@ class LogisticLoss(PairLoss):
         bias = self.bias(distances.mid)
 
         def slope(b: float) -> Ball:
-            shares = (distances - b).signed(self.labels).monotone(special.expit, 1e-14)
+            shares = (distances - b).signed(self.labels).monotone(self.term.subgradient, 1e-14)
             return -shares.signed(self.labels).sum()
 
-        value = (distances - bias).signed(self.labels).softplus().sum()
+        value = self.term.enclosure((distances - bias).signed(self.labels)).sum()
         here = slope(bias)
         for reach in (1 + abs(bias)) * 1e3 ** np.arange(-3.0, 6):
             if slope(bias - reach).upper <= 0 <= slope(bias + reach).lower:
                 return value + Ball(0.0, 2 * reach * (abs(here.mid) + here.rad))
         return Ball(value.mid, value.upper)  # the loss is not negative
-
-    def conjugate_enclosure(self, a: Array) -> Ball:
-        return negative_entropy(a).sum()
 
     def conjugate_derivatives(self, a: Array) -> tuple[Array, Array]:
         return special.logit(a), 1 / (a * (1 - a))
