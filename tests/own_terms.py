@@ -83,7 +83,7 @@ class LogDet(cm.penalties.Penalty):
         return vectors * np.where(values > 0, larger, step * self.rho / larger) @ vectors.T
 
     def conjugate(self, z):
-        return self.value(-z / self.rho) - self.rho * len(z)
+        return LogDet.value(self, -z / self.rho) - self.rho * len(z)
 
     def expression(self, x):
         return -self.rho * cp.log_det(x)
@@ -100,7 +100,7 @@ def small_step(seed=0, C=1.0, d=4, count=40):
     return cm.MetricStep(views, pairs, np.where(np.equal(*classes[pairs.T]), 1, -1), C=C)
 
 
-def small_lasso(seed=0, ratio=0.05, widths=(3, 5, 30), count=24):
+def small_lasso(seed=0, ratio=0.002, widths=(3, 5, 30), count=24):
     """The last view has more features than there are doublets."""
     rng = np.random.default_rng(seed)
     step = small_step(seed, d=max(widths), count=count)

@@ -14,7 +14,7 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, as_count, as_number
 from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.terms.penalty import Penalty
-from cvxmetric.validation.term_probe import MethodError, Probe
+from cvxmetric.validation.term_probe import ROUNDING, MethodError, Probe
 
 METHODS = ("value", "prox", "conjugate", "expression")
 EXACT = 1e-8  # relative: between two formulas
@@ -38,6 +38,7 @@ class TermReport:
 
     @property
     def passed(self) -> bool:
+        """Whether nothing was found wrong."""
         return not self.wrong
 
     def __bool__(self) -> bool:
@@ -64,6 +65,7 @@ def check_term(
     scale : float
         The size of a typical entry. Points from 0.03 to 30 times this are tried.
     seed : int
+        Of the random points.
 
     Returns
     -------
@@ -124,6 +126,7 @@ class _Check:
         """(v - p) / step must be a subgradient at p."""
         for (v, step), p in zip(self.cases, self._proxes, strict=True):
             here, slope = value(p), (v - p) / step
+            rounding = ROUNDING * float(np.sum(v**2)) / step  # of p, times the slope
             if not math.isfinite(here):
                 yield f"prox at {_size(v)} gives a point where value is {here}"
             moves = [v - p, p, *(self.probe.point(self.rng, np.abs(v).max()) for _ in range(4))]
@@ -131,7 +134,7 @@ class _Check:
             for y in [*nearby, *self._proxes]:
                 there, rise = value(y), float(np.vdot(slope, y - p))
                 noise = abs(here) + abs(there) + np.vdot(np.abs(v) / step, np.abs(y - p))
-                if there - here < rise - EXACT * noise:
+                if there - here < rise - EXACT * noise - rounding:
                     yield f"prox at {_size(v)} with step {step:g} does not minimise by value"
 
     def _prox_against_solver(self) -> Iterator[str]:

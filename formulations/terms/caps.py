@@ -37,9 +37,12 @@ class Cap(Penalty):
 class SpectralCap(Cap):
     """The constraint M <= c I: no eigenvalue of the metric is above c.
 
+    It applies to the M-step alone. Its conjugate is c tr z on the PSD cone.
+
     Parameters
     ----------
     c : float
+        The cap, from zero up.
     """
 
     def value(self, x: Array) -> float:
@@ -83,9 +86,12 @@ class SpectralCap(Cap):
 class DiagonalCap(Cap):
     """The constraint diag M <= c: no feature has a weight above c.
 
+    It applies to the M-step alone. Its conjugate is c tr z for a diagonal z >= 0.
+
     Parameters
     ----------
     c : float
+        The cap, from zero up.
     """
 
     entrywise = True
@@ -97,7 +103,8 @@ class DiagonalCap(Cap):
         return np.where(np.eye(len(x), dtype=bool), np.minimum(x, self.c), x)
 
     def conjugate(self, z: Array) -> float:
-        return self.c * float(np.trace(z)) if np.array_equal(z, self.admissible(z)) else math.inf
+        is_slope = np.array_equal(z, np.diag(np.abs(np.diagonal(z))))
+        return self.c * float(np.trace(z)) if is_slope else math.inf
 
     def expression(self, x: Any) -> Any:
         return x[np.diag_indices(x.shape[0])] <= self.c

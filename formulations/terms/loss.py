@@ -20,10 +20,18 @@ class Loss(Term):
     """A convex function of a pair's excess r = y (dist - b), applied entry by entry.
 
     A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
-    tests them against each other.
+    tests them against each other. A bound rests on `value` and `conjugate`, whose relative error
+    is taken to be at most `error`.
+
+    Attributes
+    ----------
+    one_sided : bool
+        Set it if the loss is zero just where r <= 0. C = inf then asks for r <= 0.
+    error : float
+        1e-13 unless you set it.
     """
 
-    one_sided: ClassVar[bool] = False  # zero just where r <= 0, so that C = inf is a constraint
+    one_sided: ClassVar[bool] = False
     smooth: ClassVar[bool] = False  # `envelope` and `curvature` also take a step of zero
 
     @abstractmethod

@@ -17,38 +17,38 @@ LOGISTIC_STEPS = 5  # of Newton's method, from within log 2 of the root
 
 
 class _Ramp(Loss):
-    """A loss whose slope rises from 0 at r = 0, by 1 in each `_width`, up to `slopes[1]`."""
+    """A loss whose slope rises from 0 at r = 0, by 1 in each `_width`, up to `_steepest`."""
 
     one_sided = True
     error = 8 * UNIT
+    slopes = (0.0, 1.0)
+    _steepest = 1.0
 
     @property
     def _width(self) -> float:
         return 0.0
 
     def envelope(self, r: Array, step: Any) -> Array:
-        return np.clip(r / (self._width + step), *self.slopes)
+        return np.clip(r / (self._width + step), 0, self._steepest)
 
     def curvature(self, r: Array, step: Any) -> Array:
         width = self._width + step
-        return ((r > 0) & (r < width * self.slopes[1])) / width
+        return ((r > 0) & (r < width * self._steepest)) / width
 
     def prox(self, r: Array, step: Any) -> Array:
         rising = r * (self._width / (self._width + step))
-        return np.minimum(r, np.maximum(rising, r - step * self.slopes[1]))
+        return np.minimum(r, np.maximum(rising, r - step * self._steepest))
 
     def subgradient(self, r: Array) -> Array:
         return self.envelope(r, 0.0) if self._width else 1.0 * (r > 0)
 
     def conjugate(self, s: Array) -> Array:
-        return np.where((s >= 0) & (s <= self.slopes[1]), self._width * s * s / 2, np.inf)
+        return np.where((s >= 0) & (s <= self._steepest), self._width * s * s / 2, np.inf)
 
 
 @dataclass(frozen=True, repr=False)
 class Hinge(_Ramp):
-    """max(r, 0), the loss of HM3L's eq. 5."""
-
-    slopes = (0.0, 1.0)
+    """max(r, 0), the loss of HM3L's eq. 5 and of PMML. Its conjugate is 0 on [0, 1]."""
 
     def value(self, r: Array) -> Array:
         return np.maximum(r, 0)
@@ -61,10 +61,10 @@ class Hinge(_Ramp):
 
 @dataclass(frozen=True, repr=False)
 class SquaredHinge(_Ramp):
-    """max(r, 0)^2."""
+    """max(r, 0)^2, which is differentiable. Its conjugate is s^2 / 4 on s >= 0."""
 
     slopes = (0.0, math.inf)
-    _width = 0.5
+    _width, _steepest = 0.5, math.inf
 
     def value(self, r: Array) -> Array:
         return np.maximum(r, 0) ** 2
@@ -79,6 +79,8 @@ class SquaredHinge(_Ramp):
 class Huber(_Ramp):
     """The hinge with a rounded kink: 0 below 0, r^2 / (2 delta) up to delta, then r - delta / 2.
 
+    Its conjugate is delta s^2 / 2 on [0, 1]. It is one side of Huber's loss (1964).
+
     Parameters
     ----------
     delta : float
@@ -86,8 +88,6 @@ class Huber(_Ramp):
     """
 
     delta: float
-
-    slopes = (0.0, 1.0)
 
     def __post_init__(self) -> None:
         vars(self)["delta"] = as_number(self.delta, "delta", positive=True)
@@ -108,7 +108,10 @@ class Huber(_Ramp):
 
 @dataclass(frozen=True, repr=False)
 class Logistic(Loss):
-    """log(1 + exp r), the loss of LDML."""
+    """log(1 + exp r), the loss of LDML. Its conjugate is s log s + (1 - s) log(1 - s) on [0, 1].
+
+    It is nowhere zero, so it needs a finite C.
+    """
 
     slopes = (0.0, 1.0)
     smooth = True

@@ -27,11 +27,14 @@ class _Weighted(Penalty):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frobenius(_Weighted):
-    """rho / 2 |x - centre|_F^2.
+    """rho / 2 |x - centre|_F^2: a ridge, or a pull towards a known answer.
+
+    Its conjugate is |z|_F^2 / (2 rho) + <z, centre>.
 
     Parameters
     ----------
     rho : float
+        Its strength, from zero up.
     centre : array of the shape of x, optional
         By default zero.
     """
@@ -92,11 +95,14 @@ class Frobenius(_Weighted):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class L1(_Weighted):
-    """rho times the sum of the absolute entries.
+    """rho times the sum of the absolute entries, which sets single entries to zero.
+
+    Its conjugate is 0 where no entry of z is larger than rho.
 
     Parameters
     ----------
     rho : float
+        Its strength, from zero up.
     """
 
     entrywise = True
@@ -133,11 +139,14 @@ class L1(_Weighted):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RowNorms(_Weighted):
-    """rho times the sum of the rows' lengths. On M it selects features.
+    """rho times the sum of the rows' lengths. On M it selects features; on A it adds to lam.
+
+    Its conjugate is 0 where no row of z is longer than rho.
 
     Parameters
     ----------
     rho : float
+        Its strength, from zero up.
     """
 
     def value(self, x: Array) -> float:

@@ -20,6 +20,7 @@ class Penalty(Term):
 
     A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
     tests them against each other. A constraint is a penalty whose value is 0 or infinity.
+    A bound rests on `value` and `conjugate`, whose relative error is taken to be at most `error`.
 
     Attributes
     ----------
@@ -27,6 +28,8 @@ class Penalty(Term):
         Set it if h is defined on symmetric matrices alone. The group lasso then refuses it.
     entrywise : bool
         Set it if h is a sum of functions of one entry each. Newton's steps are then cheaper.
+    error : float
+        1e-13 unless you set it.
     """
 
     symmetric: ClassVar[bool] = False

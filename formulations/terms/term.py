@@ -30,7 +30,7 @@ class Term(ABC):  # noqa: B024  (`Loss` and `Penalty` have the abstract methods)
             general = vars(Term) | vars(ours[-2])  # of `Loss` or `Penalty`
             inherited = {name for kind in ours[:-2] for name in vars(kind)}
             for name in inherited & general.keys() - own - DEFINING:
-                if not name.startswith("_") and name != "shape":
+                if not name.startswith("_") and name not in ("shape", "symmetric"):
                     setattr(cls, name, general[name])
 
     @property
