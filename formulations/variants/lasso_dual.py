@@ -46,17 +46,18 @@ class LassoDual:
     least_penalty: float
 
     def best(self, guess: Guess, accuracy: float) -> tuple[float, Guess]:
+        """The best bound of a few repairs, which end once one has lost at most `accuracy`."""
         best = -math.inf, guess
+        hoped = self._value(guess.theta, [Ball(Z) for Z in guess.Zs], 1.0)
         for precision in (Precision.PLAIN, Precision.SPLIT):
             G = self._correlations(guess, precision)
             if not np.isfinite(G.mid).all():
                 break
-            best = max([best, *self._repairs(guess, G, precision)], key=lambda found: found[0])
-            limited = self.limits > 0
-            if limited.all() and (G.radii.sum(axis=1) <= accuracy * self.limits).all():
-                break
-            hoped = self._value(guess.theta, [Ball(Z) for Z in guess.Zs], 1.0)
-            if best[0] >= hoped - accuracy * abs(hoped):
+            for repair in self._repairs(guess, G, precision):
+                best = max(best, repair, key=lambda found: found[0])
+                if best[0] >= hoped - accuracy * abs(hoped) > 0:
+                    return best
+            if self.limits.all() and (G.radii.sum(axis=1) <= accuracy * self.limits).all():
                 break
         return best
 

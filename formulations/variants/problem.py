@@ -150,11 +150,9 @@ def as_one_each(values: ArrayLike | None, name: str, count: int, what: str) -> A
 
 
 def multiplied(old: Array | None, new: Array | None) -> Array | None:
-    return (
-        as_floats(old * new, "weights")
-        if not (old is None or new is None)
-        else (new if old is None else old)
-    )
+    if old is None or new is None:
+        return new if old is None else old
+    return as_floats(old * new, "weights")
 
 
 def power_of_two(size: float) -> float:

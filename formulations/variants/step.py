@@ -172,6 +172,10 @@ class StepVariant(shared.Variant):
         pairs = Pairs(self.views, self.pairs[rows])
         return WeightedPairs(pairs, self.labels[rows], self._b[rows], prices, self.loss)
 
+    @property
+    def judging_flops(self) -> float:
+        return self._verified.pairs.flops
+
     @cached_property
     def program(self) -> HingeProgram:
         """The data as our own solvers see it, with `loss` in the place of the hinge.

@@ -16,7 +16,12 @@ from cvxmetric.formulations.terms.penalty import Penalty
 from cvxmetric.formulations.variants.step_pairs import WeightedPairs
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, total
-from cvxmetric.formulations.verified.definite import eigenvalue_ceilings, largest_step, margin
+from cvxmetric.formulations.verified.definite import (
+    eigenvalue_ceilings,
+    largest_step,
+    margin,
+    upper_factor,
+)
 from cvxmetric.formulations.verified.pairs import Precision
 
 
@@ -62,13 +67,18 @@ def repaired(
                     best = max(best, found, key=lambda proved: proved.bound)
                 if whole and t >= 1 - accuracy:
                     return best
-                if unproved > t * (1 + UNIT * 2**12):
+                if unproved > t * (1 + UNIT * 2**12) and _may_be_definite(pencil[0]):
                     hoped = max(hoped, scaled(Zs, unproved, unproved if whole else 1.0).bound)
             if Zs is given and precision is Precision.PLAIN:
                 choices += _absorbing(penalties, given, identity + rest - far)
         if not hoped - best.bound > accuracy * abs(hoped):
             break
     return best
+
+
+def _may_be_definite(matrix: Any) -> bool:
+    """Where it is not, more digits would only take time."""
+    return not isinstance(matrix, Ball) or upper_factor(matrix) is not None
 
 
 def _scatters(pairs: WeightedPairs, lam: Array, precision: Precision) -> Iterator[Any]:

@@ -84,7 +84,8 @@ class WeightedPairs:
         least, most = self._limits
         if not ((least <= lam) & (lam <= most)).all():
             return -math.inf
-        used = np.flatnonzero(lam) if self.prices is None or self.loss.one_sided else slice(None)
+        free_at_zero = self.prices is None or (self.loss.is_ours and self.loss.one_sided)
+        used = np.flatnonzero(lam) if free_at_zero else slice(None)
         cost = Ball(lam[used]) * (self.labels * self.thresholds)[used]
         if self.prices is not None:
             prices = self.prices[used]
