@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import psd_factor, symmetrised
+from cvxmetric.formulations.terms.penalties import Frobenius
 from cvxmetric.formulations.terms.penalty import Penalty
 from cvxmetric.solvers.variants.composite import Block
 from cvxmetric.solvers.variants.jacobians import SpectralJacobian, penalty_jacobian
@@ -36,6 +37,7 @@ class Penalised(Block):
 
     def __init__(self, penalty: Penalty, y: Array, stiffness: float, basis: Any = None) -> None:
         self.penalty, self.y, self.stiffness, self.basis = penalty, y, stiffness, basis
+        self.smooth = type(penalty) is Frobenius
 
     def forward(self, x: Array) -> Array:
         if self.basis is None:

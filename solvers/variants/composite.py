@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.solver import Candidate
 
 
@@ -47,6 +48,7 @@ class Composite(ABC):
     blocks: list[Block]
     cost: Array
     x: Array
+    first_level: float  # the sigma at which Newton's method begins, in units of the stiffness
 
     @abstractmethod
     def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
@@ -56,12 +58,16 @@ class Composite(ABC):
     def direction(self, gradient: Array, jacobians: Sequence[Any], damping: float) -> Array:
         """Solve (damping I + sum_b L_b' J_b L_b) d = -gradient."""
 
-    def renew(self, x: Array, prox: Array) -> tuple[Array, float]:
-        """Change the working set, given the first block's prox.
+    def renew(self, x: Array, proxes: Sequence[Array]) -> tuple[Array, float]:
+        """Change the working set, given the blocks' proxes.
 
         Returns the point, and by what share of the objective the old set may have held it back.
         """
         return x, 0.0
+
+    def refitted(self, x: Array, proxes: Sequence[Array]) -> Composite | None:
+        """The same point in better coordinates, if the multipliers have outgrown these."""
+        return None
 
     def tighten(self, x: Array, allowed: float) -> None:  # noqa: B027
         """Move hard constraints inwards, at a part of this cost, so that iterates meet them."""
@@ -73,6 +79,11 @@ class Composite(ABC):
 
     def gradient(self, ys: Sequence[Array]) -> Array:
         return sum((b.adjoint(y) for b, y in zip(self.blocks, ys, strict=True)), self.cost)
+
+
+def within_domain(problem: Problem, x: Array) -> Array:
+    """Constraints are met only in the limit, so an iterate's last step inside is ours to take."""
+    return problem.project(x) if np.isfinite(x).all() else x
 
 
 def applied(jacobian: Any, direction: Array) -> Array:

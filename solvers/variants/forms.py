@@ -13,5 +13,5 @@ from cvxmetric.solvers.variants.step_form import StepForm
 def form_of(problem: StepVariant | LassoVariant, request: Request, newton: bool) -> Composite:
     with request.building():
         if isinstance(problem, StepVariant):
-            return StepForm(problem, request)
+            return StepForm(problem, request.x, request.dual)
         return LassoForm(problem, request, working_set=newton)

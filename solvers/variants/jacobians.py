@@ -11,7 +11,7 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.formulations.terms.caps import SpectralCap
-from cvxmetric.formulations.terms.penalties import RowNorms
+from cvxmetric.formulations.terms.penalties import Frobenius, RowNorms
 from cvxmetric.formulations.terms.penalty import Penalty
 
 PROBE = 1e-7  # of a finite difference, relatively: near the root of the rounding
@@ -76,6 +76,8 @@ class ProbedJacobian:
 
 
 def penalty_jacobian(penalty: Penalty, v: Array, sigma: float) -> Any:
+    if type(penalty) is Frobenius:
+        return np.full(v.shape, penalty.rho / (1 + penalty.rho / sigma))
     if type(penalty) is RowNorms:
         return RowJacobian.at(v, sigma, penalty.rho)
     if type(penalty) is SpectralCap:

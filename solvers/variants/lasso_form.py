@@ -15,13 +15,15 @@ from cvxmetric.formulations.terms.penalties import RowNorms, within_lengths
 from cvxmetric.formulations.variants.lasso import LassoVariant
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
-from cvxmetric.solvers.variants.composite import Block, Composite
+from cvxmetric.solvers.variants.composite import Block, Composite, within_domain
 from cvxmetric.solvers.variants.jacobians import RowJacobian
 from cvxmetric.solvers.variants.lasso_system import Columns, newton_direction
 
 FIRST_ROWS = 40  # about the support at a tenth of lam_max
 GROWTH = 0.6  # rows that may enter in a round, for each row of the support
-NEAR = 0.9  # of its limit: a zero row whose correlation is above this stays in the set
+LIKE_SIZED = 4.0  # views whose kernels differ by less count as the largest of them
+NEAR = 0.1  # a zero row whose correlation is within this share of its limit stays in the set
+ROUNDING = 1e-13  # of a correlation: a smaller excess is no reason to enter
 
 
 class Rows(Block):
@@ -84,6 +86,10 @@ class Metric(Cone):
 
 
 class LassoForm(Composite):
+    """The variable is A itself."""
+
+    first_level = 200.0  # lower wastes rounds; ten times more makes the first subproblems long
+
     def __init__(self, problem: LassoVariant, request: Request, working_set: bool) -> None:
         self.problem, self.kernels, shape = problem, problem.operator, problem.shape
         self.cost = np.zeros(shape)
@@ -91,7 +97,7 @@ class LassoForm(Composite):
         # Row norms of the user's join the paper's. Their dual is then a share of the sum's.
         self.merged = [h.rho if type(h) is RowNorms else None for h in problem.penalties]
         self.limits = problem.lam * problem.row_weights + sum(filter(None, self.merged))
-        stiffness = float(np.median(self.kernels.column_norms) ** 2) / 1000 or 1.0
+        stiffness = self._column_length() ** 2 / 1000 or 1.0
         self.fit = Fit(self.kernels, problem.z)
         self.penalised = [
             Penalised(h, np.zeros(shape), stiffness)
@@ -113,8 +119,14 @@ class LassoForm(Composite):
             remnants = row_norms(self.x) <= 1e-7 * row_norms(self.x).max()
             self.x[remnants] = 0
             self.rows.y = within_lengths(-self.gradient([b.y for b in self.blocks]), self.limits)
-            self.renew(self.x, self.x)
+            self.renew(self.x, [self.x])
             self.fit.operator = self.columns
+
+    def _column_length(self) -> float:
+        """A typical one of the faintest view that lam leaves in play: its entries are largest."""
+        lengths = [float(np.median(K.column_norms())) for K in self.kernels.each]
+        in_play = float(np.median(self.limits)) / (float(np.linalg.norm(self.problem.z)) or 1.0)
+        return min(max(lengths), max(LIKE_SIZED * min(lengths), in_play)) or max(lengths)
 
     def _begin(self, dual: Any) -> None:
         if isinstance(dual, Mapping):
@@ -133,38 +145,47 @@ class LassoForm(Composite):
         others = [jacobians[0], *jacobians[2:count]]
         return newton_direction(self.columns, gradient, others, cones, damping)
 
-    def renew(self, x: Array, prox: Array) -> tuple[Array, float]:
-        """Give the rows outside their best multipliers, and let in those that none will suit."""
+    def renew(self, x: Array, proxes: Sequence[Array]) -> tuple[Array, float]:
+        """Let in the rows that no multiplier will keep at zero, and drop those that are at rest."""
         columns = self.columns
         assert columns is not None
         outside = np.ones(len(x), dtype=bool)
         outside[columns.rows] = False
+        excess = self._excess(outside)
+        used = self._support(proxes).any(axis=1) & x.any(axis=1)
+        count = max(FIRST_ROWS, int(GROWTH * np.count_nonzero(used)))
+        wanted = np.flatnonzero(outside & (excess > ROUNDING))
+        entering = wanted[np.argsort(-excess[wanted])[:count]]
+        if len(entering) or not len(columns.rows):
+            staying = used | (~outside & (excess > -NEAR))
+            columns.choose(np.union1d(np.flatnonzero(staying), entering).astype(np.intp))
+        return columns.masked(x), min(float(excess[wanted].max(initial=0.0)), 1.0)
+
+    def _excess(self, outside: Array) -> Array:
+        """Give the rows outside their best multipliers. By what share is each row's too short?"""
         left = -self.kernels.adjoint(self.fit.y) - sum(b.adjoint(b.y) for b in self.blocks[2:])
+        correlations = row_norms(left + sum(block.y for block in self.penalised))
         for block in self.penalised:
             if block.penalty.entrywise:
-                step = 1e-9 / block.stiffness
+                step = 0.0 if block.smooth else 1e-9 / block.stiffness  # for a slope at zero
                 Z = block.penalty.subgradient(step * (left + block.y), step)
                 change = outside[:, None] * (Z - block.y)
                 block.y, left = block.y + change, left - change
         self.rows.y = np.where(outside[:, None], within_lengths(left, self.limits), self.rows.y)
-        lengths = row_norms(left)
-        reach = lengths / np.maximum(self.limits, 1e-9 * lengths.max() + 1e-300)
-        used = np.any(prox != 0, axis=1)
-        used &= ~outside | x.any(axis=1)
-        count = max(FIRST_ROWS, int(GROWTH * np.count_nonzero(used)))
-        wanted = np.flatnonzero(outside & (reach > 1))
-        entering = wanted[np.argsort(-reach[wanted])[:count]]
-        if len(entering) or not len(columns.rows):
-            staying = used | (self.limits == 0) | (~outside & (reach > NEAR))
-            columns.choose(np.union1d(np.flatnonzero(staying), entering).astype(np.intp))
-        return columns.masked(x), min(float(reach[wanted].max(initial=1.0)) - 1, 1.0)
+        held = self.limits + sum(row_norms(block.y) for block in self.penalised)
+        return (row_norms(left) - self.limits) / (held + 1e-9 * correlations.max() + 1e-300)
+
+    def _support(self, proxes: Sequence[Array]) -> Array:
+        """The entries that neither the row norms nor a penalty has set to zero."""
+        return np.all([p != 0 for p in (proxes[0], *proxes[2 : 2 + len(self.penalised)])], axis=0)
 
     def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
-        A = x * np.all([p != 0 for p in (zeros[0], *zeros[2 : 2 + len(self.penalised)])], axis=0)
+        A = x * self._support(zeros)
         own = iter(self.penalised)
         shares = self.rows.y / np.where(self.limits > 0, self.limits, math.inf)[:, None]
         Zs = [next(own).y if rho is None else rho * shares for rho in self.merged]
         factors = [T for _, T in self.problem.spans]
         for block in self.metrics:
             factors[block.view] = factors[block.view] @ psd_factor(-block.y)
-        return Candidate(A, {"theta": -self.fit.y, "penalties": Zs, "factors": factors}, steps)
+        dual = {"theta": -self.fit.y, "penalties": Zs, "factors": factors}
+        return Candidate(within_domain(self.problem, A), dual, steps)

@@ -14,16 +14,20 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.variants.problem import Variant
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
-from cvxmetric.solvers.variants.composite import Composite, prox_from
+from cvxmetric.solvers.variants.composite import Block, Composite, prox_from
 from cvxmetric.solvers.variants.forms import form_of
 from cvxmetric.solvers.variants.lasso_system import OutgrownError
 
-FIRST_SIGMA = 3.0
-GROWTH = 5.0
-INEXACTNESS = 0.1
-DAMPING = 1e-3
-MOST_STEPS = 30  # in a round
-PATIENCE = 12  # rounds without progress
+GROWTH = 5.0  # of a term's sigma in a round: at 10, the longer subproblems cost more than it saves
+INEXACTNESS = 0.1  # Rockafellar's rule: a subproblem's error, as a share of the multipliers' move
+DAMPING = 1e-3  # a proximal term on x, so that the first Newton systems are definite
+LEAST_DAMPING = 1e-12  # below it, the factorisation's rounding takes over
+MOST_STEPS = 30  # in a round: more mean that sigma has outrun the point
+PATIENCE = 12  # rounds in which the error may fail to halve and the objective stand still
+MOST_IDLE = 50  # and with the objective moving: a multiplier can grow by 30 decades in so many
+UNSETTLED = 0.3  # while a working set holds the point back by this much, sigma waits
+FLAT = 0.2  # of its first slope, at which a line search ends
+MOST_TRIALS = 40  # of a line search, which can then span 16 decades
 
 
 @dataclass(frozen=True)
@@ -44,18 +48,23 @@ class SemismoothNewton(Solver):
 
     def iterates(self, problem: Any, request: Request) -> Generator[Iterate, None, str | None]:
         try:
-            yield from _Run(form_of(problem, request, newton=True), problem.gap_floor).rounds(
-                max(request.tol, 1e-13)
-            )
+            form = form_of(problem, request, newton=True)
+            yield from _Run(form, problem.gap_floor).rounds(max(request.tol, 1e-13))
         except OutgrownError as error:
             return str(error)
         return None
 
 
 class _Run:
-    def __init__(self, form: Composite, floor: float) -> None:
-        self.form, self.blocks, self.x, self.floor = form, form.blocks, form.x, floor
-        self.levels = np.array([math.inf if b.smooth else FIRST_SIGMA for b in self.blocks])
+    """A term's penalty parameter sigma is its level times its stiffness."""
+
+    def __init__(self, form: Composite, gap_floor: float) -> None:
+        self.gap_floor = gap_floor
+        self._adopt(form)
+
+    def _adopt(self, form: Composite) -> None:
+        self.form, self.blocks, self.x = form, form.blocks, form.x
+        self.levels = np.array([math.inf if b.smooth else form.first_level for b in self.blocks])
         self.proxes = [block.forward(self.x) for block in self.blocks]
         self.damping = DAMPING * form.blocks[0].stiffness
 
@@ -63,96 +72,86 @@ class _Run:
         return self.form.candidate(self.x, self.proxes, steps)
 
     def rounds(self, tol: float) -> Generator[Iterate, None, None]:
-        least = math.inf
-        idle, error = 0, 1.0
-        while idle < PATIENCE:
-            before, start = [block.y for block in self.blocks], self.x
-            self.sigmas = [k * b.stiffness for k, b in zip(self.levels, self.blocks, strict=True)]
-            steps, left = yield from self._minimise(before, error <= 100 * tol)
-            size = max(self.form.size(self.x, self.proxes), self.floor) or 1.0
-            errors = (
-                np.array(
-                    [
-                        float(
-                            np.sum(np.abs(b.y * (b.y - y) / s))
-                            if np.ndim(s)
-                            else np.linalg.norm(b.y) * np.linalg.norm(b.y - y) / s
-                        )
-                        for b, y, s in zip(self.blocks, before, self.sigmas, strict=True)
-                    ]
-                )
-                / size
-            )
-            drift = (
-                self.damping * float(np.linalg.norm(self.x - start) * np.linalg.norm(self.x)) / size
-            )
-            stationarity = left * float(np.linalg.norm(self.x)) / size
+        """All errors are estimates of a part of the relative gap, which say when to certify."""
+        least, size, idle, still = math.inf, 0.0, 0, 0
+        while still < PATIENCE and idle < MOST_IDLE:
+            centres, start = [block.y for block in self.blocks], self.x
+            sigmas = [k * b.stiffness for k, b in zip(self.levels, self.blocks, strict=True)]
+            solved, gradient = yield from self._minimise(centres, sigmas)
+            before, size = size, max(self.form.size(self.x, self.proxes), self.gap_floor) or 1.0
+            errors = np.array(list(map(_infeasibility, self.blocks, centres, sigmas))) / size
+            reach = float(np.linalg.norm(self.x)) / size
+            stationarity = reach * float(np.linalg.norm(gradient))
+            drift = reach * self.damping * float(np.linalg.norm(self.x - start))
             self.form.tighten(self.x, tol * size)
-            x, held = self.form.renew(self.x, self.proxes[0])
-            error = errors.sum() + drift + held + stationarity
-            progress = error < least / 2 or held > 0
-            idle, least = 0 if progress else idle + 1, min(least, error)
+            x, held = self.form.renew(self.x, self.proxes)
+            error = errors.sum() + stationarity + drift + held
+            idle = 0 if error < least / 2 or held > 0 else idle + 1
+            still = still + 1 if idle and abs(size - before) <= 1e-3 * size else 0
+            least, lagging = min(least, error), errors > max(0.03 * errors.max(), 0.01 * tol)
             if error <= 10 * tol or idle >= 2:
                 yield self.candidate(steps=0)
+                if error <= tol and idle:  # the fault may lie with the zeros
+                    dense = [self.proxes[0], *map(np.ones_like, self.proxes[1:])]
+                    yield self.form.candidate(self.x, dense, steps=0)
+                # It was not enough. A multiplier that is far too small hides its term's error.
+                lagging |= list(map(_is_growing, self.blocks, centres))
             self.x = x
-            if steps < MOST_STEPS:
-                factor = GROWTH if held < 0.3 else 1.0
-                self.levels[(errors >= 0.03 * errors.max()) & (errors > 0.01 * tol)] *= factor
-            elif stationarity > errors.sum():
+            if solved and held < UNSETTLED:
+                self.levels[lagging] *= GROWTH
+            elif not solved and stationarity > errors.sum():
                 self.levels /= 2
-            self.damping /= 10 if self.damping > 1e-12 * self.blocks[0].stiffness else 1
+            self.damping = max(self.damping / 10, LEAST_DAMPING * self.blocks[0].stiffness)
+            if (refitted := self.form.refitted(self.x, self.proxes)) is not None:
+                self._adopt(refitted)
         yield self.candidate(steps=0)
 
     def _minimise(
-        self, centres: list[Array], closely: bool
-    ) -> Generator[Iterate, None, tuple[int, float]]:
-        """One subproblem. Returns the steps that it took, and the length of its last gradient."""
-        form, blocks, sigmas, start = self.form, self.blocks, self.sigmas, self.x
+        self, centres: list[Array], sigmas: list[Any]
+    ) -> Generator[Iterate, None, tuple[bool, Array]]:
+        """One subproblem. Returns whether it was solved, and its last gradient."""
+        form, blocks, start = self.form, self.blocks, self.x
         vs = [b.forward(self.x) + y / s for b, y, s in zip(blocks, centres, sigmas, strict=True)]
         ys = [b.multiplier(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
         gradient = form.gradient(ys)
-        for step in range(1, MOST_STEPS + 1):
+        for _ in range(MOST_STEPS):
             jacobians = [b.jacobian(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
             direction = form.direction(gradient, jacobians, self.damping)
-            decrement = -float(np.vdot(gradient, direction))
             moves = [block.forward(direction) for block in blocks]
-            length, new_ys = self._line_search(vs, ys, moves, direction, decrement)
-            self.x, vs = (
-                self.x + length * direction,
-                [v + length * m for v, m in zip(vs, moves, strict=True)],
-            )
-            ys = new_ys
+            length, ys = self._line_search(vs, ys, sigmas, moves, direction, gradient)
+            self.x = self.x + length * direction
+            vs = [v + length * move for v, move in zip(vs, moves, strict=True)]
             gradient = form.gradient(ys) + self.damping * (self.x - start)
             for block, y in zip(blocks, ys, strict=True):
                 block.y = y
-            self.proxes = [prox_from(v, y, s) for v, y, s in zip(vs, ys, sigmas, strict=True)]
+            self.proxes = list(map(prox_from, vs, ys, sigmas))
             yield self.candidate
-            moved = sum(
-                float(np.sum((y - c) ** 2 / s)) for y, c, s in zip(ys, centres, sigmas, strict=True)
+            moved = self.damping * np.sum((self.x - start) ** 2) + sum(
+                np.sum((y - c) ** 2 / s) for y, c, s in zip(ys, centres, sigmas, strict=True)
             )
-            moved += self.damping * float(np.sum((self.x - start) ** 2))
-            left = float(np.linalg.norm(gradient))
-            if left**2 <= INEXACTNESS**2 * moved * self.sigmas[0] or not length:
-                return step, left
-        return MOST_STEPS, left
+            if np.sum(gradient**2) <= INEXACTNESS**2 * moved * sigmas[0] or not length:
+                return True, gradient
+        return False, gradient
 
     def _line_search(
         self,
         vs: list[Array],
         ys: list[Array],
+        sigmas: list[Any],
         moves: list[Array],
         direction: Array,
-        decrement: float,
+        gradient: Array,
     ) -> tuple[float, list[Array]]:
-        """Near the root of the slope, which rises. Values would lose it to rounding."""
-        terms = list(zip(self.blocks, vs, moves, self.sigmas, strict=True))
+        """A length near the root of the slope, and its multipliers. Values would round it away."""
+        decrement = -float(np.vdot(gradient, direction))
+        terms = list(zip(self.blocks, vs, moves, sigmas, strict=True))
         low, high, found = (0.0, -decrement), (math.inf, math.inf), (0.0, ys)
         t, rise = 1.0, self.damping * float(np.vdot(direction, direction))
-        for _ in range(40 if decrement > 0 else 0):
+        for _ in range(MOST_TRIALS if decrement > 0 else 0):
             new = [block.multiplier(v + t * move, sigma) for block, v, move, sigma in terms]
             changes = (np.vdot(a - b, move) for a, b, move in zip(new, ys, moves, strict=True))
             slope = float(sum(changes)) + t * rise - decrement
-            if abs(slope) <= 0.2 * decrement or (slope < 0 and t >= 1):
+            if abs(slope) <= FLAT * decrement or (slope < 0 and t >= 1):
                 return t, new
             if slope < 0:
                 low, found = (t, slope), (t, new)
@@ -160,7 +159,20 @@ class _Run:
                 high = t, slope
             (a, fall), (b, climb) = low, high
             secant = a + (b - a) * fall / (fall - climb) if math.isfinite(climb) else a
+            # Past a kink the slope leaps, so the secant falls short: aim between it and halving.
             t = math.sqrt(max(secant, 1e-4 * b) * max(secant, min((a + b) / 2, 10 * secant)))
             if b - a < 0.01 * b:
                 break
         return found
+
+
+def _is_growing(block: Block, centre: Array) -> bool:
+    return bool(np.linalg.norm(block.y) > 1.1 * np.linalg.norm(centre))
+
+
+def _infeasibility(block: Block, centre: Array, sigma: Any) -> float:
+    """The distance from L x to its prox, at the price of the multiplier."""
+    residual = (block.y - centre) / sigma
+    if np.ndim(sigma):
+        return float(np.abs(block.y * residual).sum())
+    return float(np.linalg.norm(block.y) * np.linalg.norm(residual))

@@ -40,6 +40,9 @@ class CompositePDHG(Solver):
         least, since = math.inf, 0
         while run.steps - since <= max(self.patience or math.inf, 2 * since):
             yield from run.epoch()
+            if (refitted := run.form.refitted(run.x, run.proxes)) is not None:
+                run.adopt(refitted)
+                least = math.inf
             if run.residual < least / 2:
                 least, since = run.residual, run.steps
             elif run.residual == 0:
@@ -49,12 +52,15 @@ class CompositePDHG(Solver):
 
 class _Run:
     def __init__(self, form: Composite, tol: float) -> None:
-        self.form, self.tol, self.x = form, tol, form.x
+        self.tol, self.steps, self.check_at = tol, 0, 10
+        self.adopt(form)
+
+    def adopt(self, form: Composite) -> None:
+        self.form, self.x, self.residual = form, form.x, math.inf
         self.base, *self.blocks = form.blocks
         self.proxes = [block.forward(self.x) for block in form.blocks]
         self.norms = np.array([_squared_norm(block, self.x.shape) for block in self.blocks])
         self.levels = np.ones(len(self.blocks))
-        self.steps, self.check_at, self.residual = 0, 10, math.inf
 
     def candidate(self, steps: int = 1) -> Candidate:
         return self.form.candidate(self.x, self.proxes, steps)

@@ -10,24 +10,32 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.deadline import chunks
-from cvxmetric.formulations.operators.psd import psd_factor, symmetrised, whitener
+from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, symmetrised, whitener
+from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.variants.step import StepVariant
-from cvxmetric.solvers.solver import Candidate, Request
+from cvxmetric.solvers.solver import Candidate
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
-from cvxmetric.solvers.variants.composite import Composite, applied
+from cvxmetric.solvers.variants.composite import Composite, applied, within_domain
 from cvxmetric.solvers.variants.linear import conjugate_gradients, definite_solver
 from cvxmetric.solvers.variants.step_operator import PairTerm, pack, unpack
 
 SAMPLED_PAIRS = 1000  # any basis is exact, so a sample is enough to choose a good one
 STRONGEST = 100.0  # times the trace's price: the most that a first multiplier is expected to be
+HEADROOM = 5.0  # times the multipliers' mean: most are zero, so the others are about this
 FAR = 30.0  # times the median: a longer pair counts in the whitening as one of this length
+REMNANT = 1e-3  # of the largest entry, both in their own units: a larger one is never set to zero
 LARGEST_FACTORED = 900  # unknowns, past which conjugate gradients are quicker
 
 
 class StepForm(Composite):
     """N = I puts a typical pair near its threshold."""
 
-    def __init__(self, problem: StepVariant, request: Request) -> None:
+    first_level = 3.0  # a few times fewer pairs are then in doubt than at the start
+
+    def __init__(
+        self, problem: StepVariant, x: Array | None, dual: Any, strength: float = 0.0
+    ) -> None:
+        """`strength` is what the pairs' multipliers are expected to reach, if their loss allows."""
         self.problem, program, d = problem, problem.program, problem.d
         self.rows = rows = np.flatnonzero(program.weights)
         differences = program.operator.blocks[0]  # type: ignore[attr-defined]
@@ -35,18 +43,14 @@ class StepForm(Composite):
         views, unit = len(problem.views), problem.violation_unit
         self.offsets, weights = program.offsets[rows], program.weights[rows]
         loss = None if math.isinf(problem.C) else problem.loss
+        self.caps = weights * (1.0 if loss is None else _typical_slope(loss, unit))
 
-        # What each multiplier may be expected to reach.
-        slope = (
-            1.0
-            if loss is None
-            else np.abs(loss.envelope(np.array([unit, -unit]), 1e-3 * unit)).max()
-        )
         sample = np.arange(0, len(rows), len(rows) // max(SAMPLED_PAIRS, 10 * d) + 1)
         sampled = pairs.take(sample)
         lengths = sampled.traces() / views
         typical = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
-        expected = np.minimum(weights * (slope or 1.0), STRONGEST * d / typical / max(len(rows), 1))
+        strength = max(strength, STRONGEST * d / typical / max(len(rows), 1))
+        self.expected = expected = np.minimum(self.caps, strength)
         shares = expected[sample] * np.minimum(FAR * typical / np.maximum(lengths, 1e-300), 1)
         scatter = sampled.weighted_sum(shares * len(rows) / max(len(sample), 1) / views)
         price = unit * max(float(expected.sum()), 1 / typical)
@@ -60,18 +64,27 @@ class StepForm(Composite):
         stiffness = price / float(np.sum(self.cost**2))
         self.penalised = [Penalised(h, np.zeros((d, d)), stiffness, T) for h in problem.penalties]
         self.blocks = [Cone(d, price / d), self.pairs, *self.penalised]
-        self._begin(request)
+        self._begin(x, dual)
 
-    def _begin(self, request: Request) -> None:
-        if request.x is not None:
-            root = np.linalg.solve(self.basis, psd_factor(request.x))
+    def _begin(self, x: Array | None, dual: Any) -> None:
+        if x is not None:
+            root = np.linalg.solve(self.basis, signed_factors(x)[0])
             self.x = root @ root.T
-        if isinstance(request.dual, Mapping):
-            self.pairs.y = np.asarray(request.dual["pairs"])[self.rows]
-            for block, Z in zip(self.penalised, request.dual.get("penalties", ()), strict=False):
+        if isinstance(dual, Mapping):
+            self.pairs.y = np.asarray(dual["pairs"])[self.rows]
+            for block, Z in zip(self.penalised, dual.get("penalties", ()), strict=False):
                 block.y = np.asarray(Z)
             slack = psd_factor(self.gradient([block.y for block in self.blocks]))
             self.blocks[0].y = -slack @ slack.T
+
+    def refitted(self, x: Array, proxes: Sequence[Array]) -> StepForm | None:
+        """Large multipliers bring small features into play, which the basis has left small."""
+        strength = HEADROOM * float(np.abs(self.pairs.y).sum()) / max(len(self.rows), 1)
+        if not np.minimum(self.caps, strength).sum() > HEADROOM * self.expected.sum():
+            return None
+        here = self.candidate(x, proxes)
+        self.pairs.rows = None  # so that two sets of rows are never held at once
+        return StepForm(self.problem, here.x, here.dual, strength)
 
     def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
         root = self.basis @ psd_factor(zeros[0])
@@ -80,7 +93,8 @@ class StepForm(Composite):
         kept = np.all([(p != 0) & (p.T != 0) for p in zeros[2:]], axis=0)
         if zeros[2:] and not kept.all():
             M = _with_zeros(M, kept, np.sum(self.basis**2, axis=1))
-        return Candidate(M, {"pairs": lam, "penalties": [b.y for b in self.penalised]}, steps)
+        dual = {"pairs": lam, "penalties": [block.y for block in self.penalised]}
+        return Candidate(within_domain(self.problem, M), dual, steps)
 
     def tighten(self, x: Array, allowed: float) -> None:
         if self.pairs.loss is None and (total := self.pairs.y.sum()):
@@ -129,9 +143,16 @@ class StepForm(Composite):
 
 def _with_zeros(M: Array, kept: Array, units: Array) -> Array:
     """The exact zeros that a penalty's prox has, paid for with a slightly larger diagonal."""
-    kept = kept & np.outer(np.diagonal(kept), np.diagonal(kept))
+    sizes = np.abs(M) / np.sqrt(np.outer(units, units))
+    # A feature in large units has entries that matter to the pairs, yet that no penalty can feel.
+    kept = kept | (sizes > REMNANT * sizes.max())
+    kept &= np.outer(np.diagonal(kept), np.diagonal(kept))
     M, used = M * kept, np.diagonal(kept)
     if used.any():
         values = np.linalg.eigvalsh((M / np.sqrt(np.outer(units, units)))[np.ix_(used, used)])
         M += np.diag(used * units * (max(-values[0], 0.0) + 1e-12 * values[-1]))
     return M
+
+
+def _typical_slope(loss: Loss, unit: float) -> float:
+    return float(np.abs(loss.envelope(np.array([unit, -unit]), 1e-3 * unit)).max()) or 1.0

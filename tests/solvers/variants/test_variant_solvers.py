@@ -1,9 +1,11 @@
 """Every loss with every penalty, by every solver."""
 
+import math
 from itertools import combinations
 
+import numpy as np
 import pytest
-from own_terms import small_lasso, small_step
+from own_terms import LogDet, Nonnegative, Nuclear, Pinball, small_lasso, small_step
 
 import cvxmetric as cm
 from cvxmetric.losses import Hinge, Huber, Logistic, SquaredHinge
@@ -34,3 +36,107 @@ def test_every_step_variant_agrees_with_its_reference(loss, penalties):
 @pytest.mark.parametrize("penalties", up_to_two(FINITE), ids=str)
 def test_every_lasso_variant_agrees_with_its_reference(penalties, psd):
     assert_agree(small_lasso().variant(penalties, psd=psd), ["newton", "clarabel"])
+
+
+@pytest.mark.parametrize("penalty", PENALTIES, ids=str)
+def test_each_penalty_above_changes_the_answer(penalty):
+    for problem in [small_step(C=5.0)] + [small_lasso()] * (penalty in FINITE):
+        paper = cm.solve(problem)
+        assert not cm.certify(problem.variant(penalties=[penalty]), paper.x).within(1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("penalty", PENALTIES, ids=str)
+@pytest.mark.parametrize("loss", LOSSES, ids=str)
+def test_the_first_order_solvers_agree_with_weights_and_thresholds(loss, penalty):
+    weights, thresholds = np.random.default_rng(0).uniform(0.2, 2, (2, 40))
+    weights[::7] = 0
+    problem = small_step(1, C=5.0).variant(loss, [penalty], weights, thresholds)
+    assert_agree(problem, ["newton", "pdhg", "scs"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("psd", [False, True])
+@pytest.mark.parametrize("penalty", FINITE, ids=str)
+def test_the_first_order_solvers_agree_on_a_weighted_lasso(penalty, psd):
+    weights = np.random.default_rng(0).uniform(0.2, 2, 24)
+    assert_agree(small_lasso(1, 0.01).variant([penalty], weights, psd), ["newton", "pdhg", "scs"])
+
+
+@pytest.mark.parametrize("penalties", [[], [L1(0.1)], [Frobenius(0.1)]], ids=str)
+def test_rows_of_weight_zero_are_free(penalties):
+    problem = small_lasso().variant(penalties, weights=np.arange(24) % 6)
+    assert_agree(problem, ["newton", "clarabel"])
+
+
+@pytest.mark.parametrize("penalties", [[L1(0.1)], [Frobenius(0.1), SpectralCap(50)]], ids=str)
+def test_hard_constraints(penalties):
+    problem = small_step(count=6, C=math.inf).variant(penalties=penalties)
+    assert cm.solve(problem, "newton").status == "optimal"
+    assert_agree(problem, ["newton", "clarabel"])
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        small_step(C=5.0).variant(Pinball(0.1), [Nuclear(0.1)]),
+        small_lasso().variant([Nonnegative()]),
+        *(
+            pytest.param(problem, marks=pytest.mark.slow)
+            for problem in [
+                small_step(C=5.0).variant(Logistic(), [Nonnegative(), L1(0.1)]),
+                small_step(C=5.0).variant(penalties=[LogDet(0.1)]),
+                small_lasso(ratio=0.02).variant([Nuclear(1.0)], psd=True),
+            ]
+        ),
+    ],
+    ids=repr,
+)
+def test_a_users_terms_need_only_their_four_methods(problem):
+    assert_agree(problem, ["newton", "pdhg", "clarabel"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", LOSSES, ids=str)
+def test_the_bound_from_the_conic_form_agrees(loss):
+    """It shares no code with the variant's own certificate."""
+    problem = small_step(C=5.0).variant(loss, [L1(0.1), SpectralCap(2.0)])
+    ours, conic = cm.solve(problem), cm.solve(problem.to_cvxpy(), tol=1e-5)
+    assert ours.objective * (1 - 2e-5) <= conic.lower_bound <= ours.objective
+
+
+def test_the_answer_has_the_exact_zeros_of_its_penalty():
+    M = cm.solve(small_step(C=5.0).variant(penalties=[L1(1.0)])).x
+    assert 0 < np.count_nonzero(M) < M.size
+    A = cm.solve(small_lasso().variant([L1(0.5)])).x
+    assert ((A == 0).any(axis=1) & A.any(axis=1)).any()
+
+
+@pytest.mark.parametrize("loss", [Hinge(), Logistic()], ids=str)
+def test_one_feature_in_far_larger_units_does_not_stall_newton(loss):
+    step = small_step(count=200)
+    views = [view * [1e4, 1, 1, 1] for view in step.views]
+    problem = cm.MetricStep(views, step.pairs, step.labels).variant(loss, [L1(0.1)])
+    assert cm.solve(problem, "newton", max_iter=300).status == "optimal"
+
+
+def test_views_of_unlike_sizes_do_not_stall_newton():
+    lasso = small_lasso()
+    views = [size * view for size, view in zip((10, 1, 1), lasso.views, strict=True)]
+    problem = cm.GroupLasso.from_doublets(views, lasso.pairs, lasso.z, 2.0).variant([L1(0.5)])
+    assert cm.solve(problem, "newton", max_iter=300).status == "optimal"
+
+
+@pytest.mark.parametrize("penalty", [L1(0.1), SpectralCap(2.0)], ids=str)
+def test_the_matrix_free_route_of_large_steps_gives_the_same_answer(penalty, monkeypatch):
+    problem = small_step(C=5.0).variant(SquaredHinge(), [penalty])
+    stored = cm.solve(problem, "newton")
+    monkeypatch.setattr("cvxmetric.solvers.variants.step_form.LARGEST_FACTORED", 0)
+    monkeypatch.setattr("cvxmetric.solvers.variants.step_operator.STORED_ENTRIES", 0)
+    assert cm.solve(problem, "newton").objective == pytest.approx(stored.objective, rel=2e-6)
+
+
+def test_a_working_set_that_outgrows_memory_says_so(monkeypatch):
+    monkeypatch.setattr("cvxmetric.solvers.variants.lasso_system.MOST_ENTRIES", 100)
+    with pytest.warns(cm.ConvergenceWarning, match="raise lam"):
+        assert cm.solve(small_lasso().variant(), "newton").status == "stalled"
