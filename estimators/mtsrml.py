@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,11 +49,15 @@ class MTSRML(PairLearner):
     mix : float
         Our step: the share of a view's mean squared distance that is Euclidean in the problem's
         coordinates, beside D_m.
+    psd : bool
+        Our step: constrain each D_m to be PSD, as `GroupLasso.variant(psd=True)` does. The metrics
+        are then the optimum's own, which a projection would leave. This SDP is slower to solve.
     """
 
     lam_ratio: float = 0.03
     discriminant: bool = True
     mix: float = 0.5
+    psd: bool = False
     pairs: str = "neighbors"
     n_neighbors: int = 1
     tol: float = 1e-6
@@ -81,7 +86,11 @@ class MTSRML(PairLearner):
         return cls(views, **(PUBLISHED | overrides))
 
     def _own_steps(self) -> dict[str, bool]:
-        return {"discriminant coordinates": self.discriminant, "Euclidean share": self.mix != 0}
+        return {
+            "discriminant coordinates": self.discriminant,
+            "Euclidean share": self.mix != 0,
+            "PSD constraint": self.psd,
+        }
 
     def _default_n_pairs(self, data: Training) -> int:
         return DOUBLETS
@@ -94,14 +103,15 @@ class MTSRML(PairLearner):
     def _pose(self, data: Training) -> Posed:
         ratio = as_number(self.lam_ratio, "lam_ratio", positive=True)
         mix = as_number(self.mix, "mix", most=1)
+        psd = as_flag(self.psd, "psd")
         if not as_flag(self.discriminant, "discriminant") or data.y is None:
-            return _regression(data.views, *self._pairs(data), ratio, mix)
+            return _regression(data.views, *self._pairs(data), ratio, mix, psd)
 
         maps = _discriminant_maps(data)
         mapped = [view @ T for view, T in zip(data.views, maps, strict=True)]
         # One lam serves all views, so the problem gets them at one size and weights come after.
         views = [points / _spread(points) for points in mapped]
-        posed = _regression(views, *self._pairs(data, near=mapped), ratio, mix)
+        posed = _regression(views, *self._pairs(data, near=mapped), ratio, mix, psd)
 
         def factors(solution: Solution) -> list[Array]:
             return [
@@ -111,9 +121,16 @@ class MTSRML(PairLearner):
 
         return Posed(posed.problem, factors)
 
+    def _solve(
+        self, posed: Posed, data: Training, planned_stop: bool = False, **overrides: Any
+    ) -> Solution:
+        if data.previous is not None and type(data.previous[0]) is not type(posed.problem):
+            data = replace(data, previous=None)  # `psd` has changed, and with it the dual's form
+        return super()._solve(posed, data, planned_stop, **overrides)
+
 
 def _regression(
-    views: list[Array], pairs: Indices, labels: Array, ratio: float, mix: float
+    views: list[Array], pairs: Indices, labels: Array, ratio: float, mix: float, psd: bool
 ) -> Posed:
     problem = GroupLasso.from_doublets(views, pairs, -labels, 1.0)
 
@@ -126,7 +143,8 @@ def _regression(
         )
         return [np.zeros((view.shape[1], 0)) for view in views]
 
-    return Posed(problem.at(ratio * problem.lam_max), factors)
+    posed = problem.at(ratio * problem.lam_max)
+    return Posed(posed.variant(psd=True) if psd else posed, factors)
 
 
 def _discriminant_maps(data: Training) -> list[Array]:
