@@ -23,13 +23,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SolutionPath:
-    """A certified `Solution` for each value, in the order given. Index it or iterate over it."""
+    """A certified `Solution` for each value, in the order given. Index it or iterate over it.
 
-    parameter: str  # "lam" or "C"
+    Attributes
+    ----------
+    parameter : str
+        The name of what varies: "lam" or "C" for our own problems.
+    values : tuple of float
+    solutions : tuple of Solution
+    measure : str
+        "support" or "rank".
+    sizes : tuple of int or None
+        That measure of each answer; None where the problem is infeasible.
+    """
+
+    parameter: str
     values: tuple[float, ...]
     solutions: tuple[Solution, ...]
-    measure: str  # "support" or "rank"
-    sizes: tuple[int | None, ...]  # None where the problem is infeasible
+    measure: str
+    sizes: tuple[int | None, ...]
 
     def __len__(self) -> int:
         return len(self.solutions)
@@ -42,6 +54,7 @@ class SolutionPath:
 
     @property
     def converged(self) -> bool:
+        """Whether every point is proved optimal or infeasible."""
         return all(solution.converged for solution in self)
 
     def __repr__(self) -> str:
@@ -53,7 +66,12 @@ class SolutionPath:
         return plain_text(header, rows, align="><>>>")
 
     def plot(self) -> Figure:
-        """The support or rank, and the objective, against the parameter."""
+        """The support or rank, and the objective, against the parameter.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator
 
@@ -78,10 +96,34 @@ def solve_path(
     max_iter: int | None = None,
     max_time: float | None = None,
 ) -> SolutionPath:
-    """Solve at each value of `lam` (`GroupLasso`) or `C` (`MetricStep`), in the order given.
+    """Solve at each value of `lam` or `C`, in the order given.
 
-    Each point starts from the one before and is certified on its own. The limits apply to each
-    point. A conic reference compiles once. Points that miss `tol` raise one `ConvergenceWarning`.
+    Each point starts from the one before and is certified on its own. A conic reference compiles
+    once.
+
+    Parameters
+    ----------
+    problem : Problem
+        A `GroupLasso`, a `MetricStep`, a variant of either, or any problem that has a
+        `path_parameter`. Its own value of that parameter is ignored.
+    values : iterable of float
+    solver : str, Solver or callable
+        As in `solve`.
+    tol : float
+        The gap to prove at each point.
+    max_iter : int, optional
+        The iteration limit of each point.
+    max_time : float, optional
+        The time limit of each point, in seconds.
+
+    Returns
+    -------
+    SolutionPath
+
+    Warns
+    -----
+    ConvergenceWarning
+        Once, if any points miss `tol`.
     """
     require_problem(problem)
     name = problem.path_parameter
