@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.verified.ball import UNIT, Ball, gamma
+from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, gamma
 from cvxmetric.formulations.verified.kernels import VerifiedKernel
 from cvxmetric.formulations.verified.pairs import Precision
 
@@ -43,13 +43,16 @@ def dual_bound(
     others = 0.0  # the longest of the rows that can no longer be the longest
     # The radii of these two precisions also cover the rounding of a multiple of theta.
     for precision in (Precision.PLAIN, Precision.SPLIT):
-        lengths = products(transposed, direction, rows, precision).norms(axis=1)
-        best = max(best, multiple(max(lengths.upper.max(), others)))
-        surely = max(lengths.lower.max(), 0.0)
+        correlations = products(transposed, direction, rows, precision)
+        size = np.abs(correlations.mid)
+        upper = _lengths(size + correlations.rad)
+        best = max(best, multiple(max(upper.max(), others)))
+        # It only steers the search, so it need not be rounded down.
+        surely = _lengths(np.fmax(size - correlations.rad, 0)).max()
         if value(best) >= (1 - accuracy) * value(multiple(surely)):
             return _valued(z, best * direction) or zero
-        open_rows = ~(lengths.upper < max(surely, lam / free))
-        others, rows = lengths.upper.max(where=~open_rows, initial=others), rows[open_rows]
+        open_rows = ~(upper < max(surely, lam / free))
+        others, rows = upper.max(where=~open_rows, initial=others), rows[open_rows]
 
     # A rounded multiple has other products, so each attempt is checked anew. The guess goes first.
     t = unit if value(unit) > value(best) else free
@@ -62,6 +65,15 @@ def dual_bound(
             return _valued(z, max(t, best) * direction) or zero
         t *= (lam / longest) ** (2**attempt) * (1 - 8 * UNIT) if np.isfinite(longest) else 0.0
     return _valued(z, best * direction) or zero
+
+
+def _lengths(sizes: Array) -> Array:
+    """Upper bounds on the rows' lengths, for entries that are at most one rounding too small."""
+    unit, count = np.ldexp(0.5, np.frexp(sizes.max())[1]), sizes.shape[1]
+    scaled = sizes / unit
+    squares = np.einsum("nm,nm->n", scaled, scaled) + 4 * count * TINY
+    lengths = np.sqrt(squares) * (1 + gamma(count + 6)) * unit + TINY
+    return np.where(np.isnan(lengths), np.inf, lengths)
 
 
 def _valued(z: Array, theta: Array) -> tuple[Array, float] | None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +15,24 @@ from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, gamma
-from cvxmetric.formulations.verified.pairs import Pairs, Precision, split_error, split_product
+from cvxmetric.formulations.verified.pairs import (
+    Pairs,
+    Precision,
+    centre,
+    split_error,
+    split_product,
+)
 
 ENTRY_COST = 50  # one pass of NumPy over a number, in the flops of a matrix product
 MOST_SPLIT_ENTRIES = 200_000_000  # of a kernel, which take a few seconds
+KEPT_ENTRIES = 1 << 21  # of a view's differences, which are otherwise gathered for each product
+KEPT_DOUBLETS = 512  # up to which a kernel, 2 MiB, may be formed once for all its products
+SAVED_PRODUCTS = 1e7  # about a millisecond's worth
+LONGER_ENDS = 4  # times the doublet's length, which costs about a digit
+LEAST_LENGTH = 1e-140  # added to lengths, so that an error relative to them covers underflow
+
+# u_i' u_j for given rows i, the lengths l, and the error relative to l_i l_j
+InnerProducts = tuple[Callable[[Indices], Array], Array, float]
 
 
 class VerifiedKernel(ABC):
@@ -33,9 +49,7 @@ class VerifiedKernel(ABC):
             return rational.enclosed(entries.dot(v) * (unit * v_unit))
         if precision is Precision.PLAIN or len(rows) * len(used) > MOST_SPLIT_ENTRIES:
             return self._plain(vector[used], rows, used)
-        rounded = Ball(vector[used], UNIT * np.abs(vector[used]))
-        parts = chunks(len(rows), len(used), least=128)
-        return Ball.joined((self._entries(rows[part], used) * rounded).sum(1) for part in parts)
+        return self._split(vector[used], rows, used)
 
     def transposed(self) -> VerifiedKernel:
         return self
@@ -47,8 +61,8 @@ class VerifiedKernel(ABC):
     def _plain(self, v: Array, rows: Indices, used: Indices) -> Ball: ...
 
     @abstractmethod
-    def _entries(self, rows: Indices, columns: Indices) -> Ball:
-        """K[rows, columns] to a few roundings."""
+    def _split(self, v: Array, rows: Indices, used: Indices) -> Ball:
+        """With an error of a few roundings a term, however many terms there are."""
 
     @abstractmethod
     def _exact(self, rows: Indices, columns: Indices) -> tuple[rational.Integers, Fraction]:
@@ -67,6 +81,11 @@ class GivenKernel(VerifiedKernel):
         parts = chunks(len(rows), len(used))
         return Ball.joined(self._entries(rows[part], used) @ rounded for part in parts)
 
+    def _split(self, v: Array, rows: Indices, used: Indices) -> Ball:
+        rounded = Ball(v, UNIT * np.abs(v))
+        parts = chunks(len(rows), len(used))
+        return Ball.joined((self._entries(rows[part], used) * rounded).sum(1) for part in parts)
+
     def _entries(self, rows: Indices, columns: Indices) -> Ball:
         whole = len(columns) == len(self.matrix)
         return Ball(self.matrix[rows] if whole else self.matrix[np.ix_(rows, columns)])
@@ -84,8 +103,26 @@ class DoubletKernel(VerifiedKernel):
     def __init__(self, view: Array, pairs: Indices) -> None:
         self.view, self.pairs, self.width = view, Pairs([view], pairs), view.shape[1]
 
+    @cached_property
+    def _kept(self) -> Array | None:
+        few = len(self.pairs.pairs) * self.width <= KEPT_ENTRIES
+        return self.pairs.differences(self.view, slice(None)) if few else None
+
     def _vectors(self, rows: Indices) -> Array:
-        return self.pairs.differences(self.view, rows)
+        """The u of these doublets, which the caller must not change."""
+        if self._kept is None:
+            return self.pairs.differences(self.view, rows)
+        in_a_run = (rows[1:] - rows[:-1] == 1).all()
+        return self._kept[rows[0] : rows[-1] + 1] if in_a_run else self._kept.take(rows, axis=0)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """|u|^2 for every doublet."""
+        if self._kept is not None:
+            return np.vecdot(self._kept, self._kept)
+        parts = chunks(len(self.pairs.pairs), self.width)
+        vectors = (self.pairs.differences(self.view, part) for part in parts)
+        return np.concatenate([np.vecdot(u, u) for u in vectors])
 
     @cached_property
     def _samples(self) -> tuple[Indices, Indices]:
@@ -94,64 +131,109 @@ class DoubletKernel(VerifiedKernel):
 
     def _plain(self, v: Array, rows: Indices, used: Indices) -> Ball:
         w, n = self.width, min(len(self.view), 2 * len(self.pairs.pairs))
-        costs = {
-            self._by_features: (len(used) + 2 * len(rows)) * w * w,
+        costs: dict[Any, float] = {
+            self._by_features: (len(used) + 2 * len(rows)) * w * w + 2 * ENTRY_COST * len(used) * w,
             self._by_doublets: len(rows) * len(used) * (2 * w + ENTRY_COST),
             self._by_samples: n * n * (w + 2 * n + 10 * ENTRY_COST) + ENTRY_COST * len(used) * n,
         }
-        values, sizes, weight = min(costs, key=costs.__getitem__)(v, rows, used)
+        if (count := len(self.pairs.pairs)) <= KEPT_DOUBLETS and self._kept is not None:
+            # A point and a dual share the cost of forming it.
+            forming = 0 if "_matrix" in vars(self) else (w + ENTRY_COST) / 2
+            costs[self._by_matrix] = count * count * (forming + ENTRY_COST / 10)
+        values, sizes = min(costs, key=costs.__getitem__)(v, rows, used)
         roundings = 2 * w + len(used) + 2 * n + 16
-        peak = 1 + self.pairs.underflow / TINY  # bounds a difference's entries
-        underflow = roundings * w * w * TINY * peak**3 * (1 + np.abs(v).sum())
-        return Ball(values, gamma(roundings) * weight * sizes + underflow)
+        spread = gamma(roundings) * (np.abs(v) @ sizes[used]) * sizes[rows]
+        return Ball(values, spread + self._underflow(v, sizes, roundings))
 
-    def _by_features(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array, float]:
-        metric, weight = np.zeros((self.width, self.width)), 0.0
+    def _underflow(self, v: Array, sizes: Array, roundings: int) -> float:
+        """Each rounding may lose TINY, which is then multiplied by at most three lengths and v."""
+        peak = 5 + 4 * np.sqrt(sizes.max())
+        return float(roundings * self.width**2 * TINY * peak**3 * (1 + np.abs(v).sum()))
+
+    def _by_features(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array]:
+        """Like the other ways, it gives the values, and what stands for |u|^2 in the bound."""
+        metric = np.zeros((self.width, self.width))
         for sign in (1.0, -1.0):
             own = np.flatnonzero(sign * v > 0)
             for part in chunks(len(own), self.width, least=self.width):
-                u = self._vectors(used[own[part]])
-                u *= np.sqrt(sign * v[own[part]])[:, None]
-                scatter = u.T @ u
-                metric += sign * scatter
-                weight += np.trace(scatter)
-        values, sizes = np.empty((2, len(rows)))
+                u = self._vectors(used[own[part]]) * np.sqrt(sign * v[own[part]])[:, None]
+                metric += sign * (u.T @ u)
+        values = np.empty(len(rows))
         for part in chunks(len(rows), self.width, least=256):
             u = self._vectors(rows[part])
-            values[part], sizes[part] = np.vecdot(u @ metric, u), np.vecdot(u, u)
-        return values, sizes, weight
+            values[part] = np.vecdot(u @ metric, u)
+        return values, self._sizes
 
-    def _by_doublets(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array, float]:
-        (values, sizes), weight = np.zeros((2, len(rows))), 0.0
+    def _by_doublets(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array]:
+        values = np.zeros(len(rows))
         for block in chunks(len(used), self.width, least=1024):
             others = self._vectors(used[block])
-            weight += np.abs(v[block]) @ np.vecdot(others, others)
             for part in chunks(len(rows), max(others.shape), least=256):
-                u = self._vectors(rows[part])
-                inner = u @ others.T
+                inner = self._vectors(rows[part]) @ others.T
                 values[part] += np.square(inner, out=inner) @ v[block]
-                sizes[part] = np.vecdot(u, u)
-        return values, sizes, weight
+        return values, self._sizes
 
-    def _by_samples(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array, float]:
-        """Through centred samples, so |u| is only bounded, by the lengths of its two ends."""
+    @cached_property
+    def _matrix(self) -> Array:
+        u = self._vectors(np.arange(len(self.pairs.pairs)))
+        inner = u @ u.T
+        return np.square(inner, out=inner)
+
+    def _by_matrix(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array]:
+        """The terms that are zero add no rounding."""
+        spread = np.zeros(len(self._matrix))
+        spread[used] = v
+        return (self._matrix @ spread)[rows], self._sizes
+
+    def _centred(self) -> tuple[Array, Array]:
+        """The paired samples less a centre, and for each doublet the sum of its ends' lengths."""
         samples, pairs = self._samples
-        n, centred = len(samples), self.view[samples] - self.view[samples].mean(axis=0)
+        centred = self.view[samples]
+        centred -= centre(self.view, self.pairs.pairs)
+        return centred, np.sqrt(np.vecdot(centred, centred))[pairs].sum(axis=1)
+
+    def _by_samples(self, v: Array, rows: Indices, used: Indices) -> tuple[Array, Array]:
+        """Through centred samples, so |u| is only bounded, by the lengths of its two ends."""
+        (centred, lengths), pairs = self._centred(), self._samples[1]
+        n = len(centred)
         checkpoint(n * n * (self.width + 2 * n))
         gram = centred @ centred.T
-        sizes = np.sqrt(np.diagonal(gram))[pairs].sum(axis=1) ** 2
         (a, b), (i, j) = pairs[used].T, pairs[rows].T
         entries = np.r_[v, v, -v, -v], (np.r_[a, b, a, b], np.r_[a, b, b, a])
         inner = gram @ (sparse.csr_array(entries, shape=(n, n)) @ gram)
         values = (inner[i, i] - inner[i, j]) - (inner[j, i] - inner[j, j])
-        return values, sizes[rows], 4 * float(np.abs(v) @ sizes[used])  # an entry may add 4 terms
+        return values, 2 * lengths**2  # the bound grows fourfold, as an entry may add four terms
 
-    def _entries(self, rows: Indices, columns: Indices) -> Ball:
-        left, right = self._vectors(rows), self._vectors(columns)
-        lengths = (np.sqrt(np.vecdot(u, u) + self.width * TINY) for u in (left, right))
-        error = (split_error(self.width) + gamma(2)) * np.outer(*lengths) + 4 * self.width * TINY
-        inner = Ball(split_product(left, right), error)
-        return inner * inner
+    def _split(self, v: Array, rows: Indices, used: Indices) -> Ball:
+        """An inner product p is within d = error l_i l_j, so p^2 is within 2 |p| d + d^2."""
+        inner, lengths, error = self._inner_by_samples(rows, used) or self._inner_by_doublets(used)
+        lengths, size, parts = lengths + LEAST_LENGTH, np.abs(v), []
+        weighted = size * lengths[used]
+        for part in chunks(len(rows), len(used), least=128):
+            terms, slip = np.abs(inner(rows[part])), error * lengths[rows[part]]
+            spread = slip * (2 * (terms @ weighted) + slip * (weighted @ lengths[used]))
+            spread += gamma(3) * (np.square(terms, out=terms) @ size)
+            terms *= v
+            parts.append(Ball(terms).sum(1) + Ball(0.0, 1.01 * spread))
+        return Ball.joined(parts) + Ball(0.0, self._underflow(v, lengths**2, 8 * len(used)))
+
+    def _inner_by_doublets(self, used: Indices) -> InnerProducts:
+        others, error = self._vectors(used), split_error(self.width) + gamma(2)
+        return lambda rows: split_product(self._vectors(rows), others), np.sqrt(self._sizes), error
+
+    def _inner_by_samples(self, rows: Indices, used: Indices) -> InnerProducts | None:
+        """None unless it saves much, and most doublets are about as long as their ends."""
+        samples, pairs = self._samples
+        if (len(rows) * len(used) - 2 * len(samples) ** 2) * self.width < SAVED_PRODUCTS:
+            return None
+        centred, lengths = self._centred()
+        if np.mean(lengths**2 > LONGER_ENDS**2 * self._sizes) > 0.1:
+            return None
+        checkpoint(6 * len(centred) * centred.size)
+        gram, (a, b) = split_product(centred, centred), pairs[used].T
+        across, (i, j) = gram[:, a] - gram[:, b], pairs.T
+        error = split_error(self.width) + gamma(4)  # centring and subtracting round twice each
+        return lambda rows: across[i[rows]] - across[j[rows]], lengths, error
 
     def _can_be_exact(self, rows: int, columns: int) -> bool:
         products = rows * columns * (1 + self.width / 100)
