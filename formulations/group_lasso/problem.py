@@ -172,10 +172,8 @@ class GroupLasso(VerifiedProblem):
     def best_multiple(self, theta: Array, correlation: float) -> tuple[Array, float]:
         """`dual_bound` without its proof, given the longest row of K' theta."""
         linear, quadratic = float(np.sum(self.z @ theta)), float(np.sum(theta**2))
-        if linear <= 0 or quadratic == 0:
-            return np.zeros(self.shape), 0.0
-        multiple = min(2 * linear / quadratic, self.lam / correlation if correlation else math.inf)
-        return multiple * theta, multiple * (linear - multiple * quadratic / 4)
+        multiple, bound = best_on_ray(linear, quadratic, correlation, self.lam)
+        return multiple * theta, bound
 
     def explain(self, x: Array, dual: Array) -> list[Finding]:
         """Split objective - bound into three parts that all vanish at the optimum."""
@@ -239,7 +237,7 @@ class GroupLasso(VerifiedProblem):
     def at(self, value: float) -> Self:
         lam = checks.as_number(value, "lam")
         shared = {"operator": self.operator, "target_correlations": self.target_correlations}
-        return self._with(lam=lam, **shared)
+        return self._with(lam=lam, _verified=self._verified, **shared)
 
     def variant(
         self, penalties: Iterable[Penalty] = (), weights: ArrayLike | None = None, psd: bool = False
@@ -272,6 +270,17 @@ class GroupLasso(VerifiedProblem):
         floor = 1e-5 * max(reach.max(), np.abs(self.z).max())
         exact = not reach.all()
         return "support", int(np.count_nonzero(reach > (0 if exact else floor)))
+
+
+def best_on_ray(linear: float, loss: float, reach: float, lam: float) -> tuple[float, float]:
+    """The feasible t that maximises the dual at t r, and that value, without a proof.
+
+    Here linear = <r, z>, loss = |r|^2, and reach is the longest row of K' r.
+    """
+    if not (linear > 0 and loss > 0):
+        return 0.0, 0.0
+    multiple = min(2 * linear / loss, lam / reach if reach else math.inf)
+    return multiple, multiple * (linear - multiple * loss / 4)
 
 
 def _as_kernels(kernels: Iterable[ArrayLike]) -> tuple[Array, ...]:

@@ -19,6 +19,7 @@ READ_COST = 24  # streaming a number from memory, in the flops of a matrix produ
 SPARSE_SET_UP = 2e7  # the fixed cost of a few calls to scipy.sparse
 STRIP = 128  # rows of a half-stored kernel that are formed and read together
 EXPECTED_PRODUCTS = 20  # over which the cost of storing a kernel is spread
+NARROW = 64  # features, below which sorting doublets by sign costs more than the flops it saves
 
 
 def binary_unit(values: Array) -> float:
@@ -50,6 +51,10 @@ class Kernel(ABC):
     def columns(self, chosen: Indices, part: slice = slice(None)) -> Array:
         """K[part, chosen]', a new array with one column of K in each row."""
 
+    def magnitudes(self) -> Kernel:
+        """The kernel of the entries' absolute values."""
+        return self
+
     @abstractmethod
     def column_norms(self) -> Array:
         """An upper bound on the length of each column."""
@@ -71,6 +76,9 @@ class StoredKernel(Kernel):
 
     def columns(self, chosen: Indices, part: slice = slice(None)) -> Array:
         return self.transposed[chosen, part]
+
+    def magnitudes(self) -> Kernel:
+        return self if self.transposed.min() >= 0 else StoredKernel(np.abs(self.transposed))
 
     def column_norms(self) -> Array:
         return row_norms(self.transposed)
@@ -141,15 +149,26 @@ class FeatureKernel(DoubletKernel):
     def apply(self, a: Array) -> Array:
         used, width = np.flatnonzero(a), self.differences.side
         product = np.zeros(len(a))
-        if len(used) < width:
+        if len(used) < width / 2:
             for part in chunks(len(a), width, least=width) if len(used) else ():
                 product[part] = a[used] @ self.columns(used, part)
             return product
-        metric = self.differences.weighted_sum(a)
+        metric = self._metric(a, used)
         for part in chunks(len(a), width, least=width):
             vectors = self._vectors(part)
             product[part] = np.einsum("pi,pi->p", vectors @ metric, vectors)
         return product
+
+    def _metric(self, a: Array, used: Indices) -> Array:
+        width = self.differences.side
+        if width >= NARROW:
+            return self.differences.weighted_sum(a)
+        metric, dense = np.zeros((width, width)), 2 * len(used) > len(a)
+        for part in chunks(len(a) if dense else len(used), width):
+            rows = part if dense else used[part]
+            vectors = self._vectors(rows)
+            metric += (vectors.T * a[rows]) @ vectors
+        return metric
 
     def columns(self, chosen: Indices, part: slice = slice(None)) -> Array:
         inner = self._vectors(chosen) @ self._vectors(part).T
@@ -221,8 +240,8 @@ class Kernels:
     @classmethod
     def of_doublets(cls, views: Sequence[Array], pairs: Indices) -> Kernels:
         allowance = STORED_ENTRIES // len(views)
-        used, renumbered = np.unique(pairs, return_inverse=True)
-        renumbered = renumbered.reshape(pairs.shape)
+        paired = np.bincount(pairs.ravel()) > 0
+        used, renumbered = np.flatnonzero(paired), (np.cumsum(paired) - 1)[pairs]
         return cls(_cheapest(view, pairs, used, renumbered, allowance) for view in views)
 
     def apply(self, A: Array) -> Array:

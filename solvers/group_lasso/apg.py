@@ -5,38 +5,83 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, as_count, as_number
-from cvxmetric.formulations.deadline import TimeIsUpError
+from cvxmetric.formulations.checks import Array, Indices, as_count, as_number
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
-from cvxmetric.formulations.operators.kernels import row_norms
-from cvxmetric.solvers.group_lasso.survivors import Survivors
-from cvxmetric.solvers.group_lasso.watch import Watch
+from cvxmetric.solvers.group_lasso import pricing
+from cvxmetric.solvers.group_lasso.anderson import Anderson
+from cvxmetric.solvers.group_lasso.duals import gap_on_rows, projected
+from cvxmetric.solvers.group_lasso.momentum import Momentum
+from cvxmetric.solvers.group_lasso.rows import Rows
+from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
+from cvxmetric.solvers.threads import blas_threads_for
 
-STEP_GROWTH = 1.1  # the loss is far flatter on a sparse support than on all rows
-CHECK_EVERY = 10  # iterations, or a twentieth of those so far
+SAMPLE_EVERY = 10  # iterations between the points that are extrapolated
+CHECK_SHARE = 0.15  # of the iterations so far, until all rows are measured again
+LEAVING = 0.1  # share of the rows that must leave for a change of the set to pay
+CALL_COST = 2e6  # of an iteration's calls to NumPy, in flops
+SHOWN_EVERY = 100  # products with the kernels, of which a certificate costs up to ten
 
 
 @dataclass(frozen=True)
 class APG(Solver):
-    """The poster's Algorithm 1, by default with a safe step, restarts and screening.
+    """Accelerated proximal gradient steps: Algorithm 1 of MT-SRML (Wu, Zhou, Zhu, Hu and Shi).
 
-    `step` is the poster's fixed eta; None finds each step by backtracking. `restart` drops the
-    momentum when it points uphill (O'Donoghue and Candes, 2015). `screening` leaves out rows
-    that are proved to be zero. With `patience`, it gives up after that many iterations in which
-    the gap fell by less than a tenth. The poster's own settings are
-    `APG(step=0.002, restart=False, screening=False)`.
+    An iteration takes a gradient step of size eta from the search point V, shortens each row by
+    ``lam eta``, and moves V on past the new point. The poster's own rule is
+    ``APG(step=0.002, restart=False, screening=False)``; everything else here is ours.
+
+    Parameters
+    ----------
+    step : float, optional
+        The poster's fixed eta. By default each step is found by backtracking.
+    restart : bool, default True
+        Drop the momentum when it points uphill (O'Donoghue and Candes, 2015).
+    screening : bool, default True
+        Leave out rows that are proved zero (Ndiaye, Fercoq, Gramfort and Salmon, 2017).
+    patience : int, optional
+        Give up after this many iterations in which the gap fell by less than a tenth.
+    precondition : bool, optional
+        Give each entry of A its own step size, inverse to its absolute row sum in ``K_m' K_m``.
+        A fixed `step` is then the shortest of them.
+    working_set : bool, optional
+        Move only the rows that are in use or break the dual constraint, and measure the others
+        from time to time.
+    extrapolate : bool, optional
+        Also try as a dual the residuals of an extrapolation of the latest iterates, after
+        Massias, Gramfort and Salmon (2018). The iterates stay as they are.
+    project : bool, optional
+        Near the end, also try the best dual within the linearised constraints, if the rows are
+        few enough for Gram matrices. It takes a linear solve, and the iterates stay as they are.
+
+    See Also
+    --------
+    Newton : Faster wherever its working set fits in memory.
+
+    Notes
+    -----
+    The last four settings are on by default, and off by default if `step` is given.
+
+    Examples
+    --------
+    >>> import cvxmetric as cm
+    >>> cm.solve(cm.instance("lasso-S"), cm.solvers.APG(working_set=False)).converged
+    True
     """
 
     step: float | None = None
     restart: bool = True
     screening: bool = True
     patience: int | None = None
+    precondition: bool | None = None
+    working_set: bool | None = None
+    extrapolate: bool | None = None
+    project: bool | None = None
 
     solves = GroupLasso
     first_order = True
@@ -51,68 +96,102 @@ class APG(Solver):
     def name(self) -> str:
         return "apg"
 
+    def _on(self, setting: bool | None) -> bool:
+        return self.step is None if setting is None else setting
+
     def iterates(self, problem: GroupLasso, request: Request) -> Generator[Iterate, None, None]:
         if problem.lam >= problem.lam_max:
             yield Candidate(problem.initial_point(), steps=0)
             return
-        with request.building():
-            rows = Survivors(problem, Watch(request))
-            safe_step = rows.safe_step()
-        # In these units |K| >= 1, so 1 / L is at most 0.5.
-        step = max(0.5, safe_step) if self.step is None else self.step * rows.unit * rows.unit
-        # A point is stacked on its correlations K' (z - K A), which extrapolate along with it.
         start = problem.initial_point() if request.x is None else request.x
-        A = V = rows.stacked(start * rows.unit)
-        t, check_at, marked_gap, marked_at = 0, 1, math.inf, 0
+        with request.building():
+            rows, barred = Rows(problem), np.zeros(len(start), dtype=bool)
+            if self._on(self.working_set):
+                point = rows.stacked(start.T * rows.unit)
+                self._renew(rows, rows.measured(point, point)[0], start.any(axis=1), barred)
+            steps = Momentum(rows, start, self.step, self.restart, self._on(self.precondition))
+        history, at_zero = Anderson(), problem.shape[1] * float(problem.z @ problem.z)
+        check_at, marked_gap, marked_at, work = SAMPLE_EVERY, math.inf, 0, 0.0
         for iteration in itertools.count(1):
-            new = _proximal_step(rows, V, step)
-            if self.step is None:
-                while step > max(safe_step, longest := _longest_step(V, new)):
-                    if request.seconds_left <= 0:
-                        yield replace(rows.candidate(A[0]), steps=0)
-                        return
-                    step = max(min(step / 2, longest), safe_step)
-                    new = _proximal_step(rows, V, step)
-                # Without restarts, the method's guarantee needs steps that do not grow.
-                step = min(step * STEP_GROWTH, 1e15 * safe_step) if self.restart else step
-            if self.restart and np.vdot(V[0] - new[0], new[0] - A[0]) > 0:
-                t = 0
-            V, A, t = new + _momentum(t) * (new - A), new, t + 1  # line 8
+            sample = steps.advance()
+            if self._on(self.extrapolate) and iteration % SAMPLE_EVERY == 0:
+                history.add(*sample)
+            request.passes = rows.passes
             if iteration < check_at:
-                yield partial(rows.candidate, A[0])
+                yield partial(self._candidate, rows, steps.A, history, request.tol)
                 continue
-            check_at = iteration + max(CHECK_EVERY, iteration // 20)
-            yield rows.candidate(A[0])
-
-            estimate = rows.estimate(A[0])
+            A = rows.whole(steps.A[0])
+            estimate, dual = rows.measured(
+                steps.A, self._dual_point(rows, steps.A, history, request.tol)
+            )
+            # Measuring should take less time than the iterations do.
+            iteration_cost, product_cost = rows.cost + CALL_COST, problem.operator.cost + CALL_COST
+            wait = max(2 * SAMPLE_EVERY, CHECK_SHARE * iteration, 2 * product_cost / iteration_cost)
+            check_at, work = iteration + int(wait), work + wait * iteration_cost
             if estimate.gap < 0.9 * marked_gap:
                 marked_gap, marked_at = estimate.gap, iteration
-            if estimate.gap <= 0 or iteration - marked_at > (self.patience or math.inf):
+            ended = estimate.gap <= 0 or iteration - marked_at > (self.patience or math.inf)
+            done_or_diverging = estimate.gap <= request.tol or not estimate.objective <= at_zero
+            if ended or done_or_diverging or work > SHOWN_EVERY * product_cost:
+                work = 0.0
+                yield Candidate(A, dual)
+            else:
+                yield partial(Candidate, A, dual)
+            if ended:
                 return
-            try:
-                kept = rows.screen(estimate) if self.screening else None
-            except TimeIsUpError:
-                yield Candidate(None, steps=0)
-                return
-            if kept is not None:
-                A, V = rows.stacked(A[0, kept]), rows.stacked(V[0, kept])
+            V = rows.whole(steps.V[0])
+            if self._renew(rows, estimate, A.any(axis=1) | V.any(axis=1), barred):
+                steps.resume(A, V)
+                history = Anderson()
+
+    def _candidate(self, rows: Rows, point: Array, history: Anderson, tol: float) -> Candidate:
+        """The passes that it takes are the judge's, not the method's."""
+        passes = rows.passes
+        dual = rows.measured(point, self._dual_point(rows, point, history, tol))[1]
+        rows.passes = passes
+        return Candidate(rows.whole(point[0]), dual)
+
+    def _dual_point(self, rows: Rows, point: Array, history: Anderson, tol: float) -> Array:
+        gap = partial(gap_on_rows, rows, point)
+        best = min([point, history.extrapolated()], key=gap) if history.count > 1 else point
+        # Projecting about squares the gap.
+        if self._on(self.project) and tol < gap(best) < 3 * math.sqrt(tol):
+            with blas_threads_for(len(rows) ** 3 / 3):
+                best = min([best, projected(rows, best)], key=gap)
+        return best
+
+    def _renew(self, rows: Rows, estimate: Estimate, used: Array, barred: Array) -> bool:
+        """Let rows leave and enter, if that pays. `used` and `barred` mark rows of the problem."""
+        problem, present = rows.problem, rows.indices
+        if self.screening:
+            barred |= estimate.proved_zero(problem.operator.column_norms, np.arange(len(barred)))
+        keep, new = ~barred[present], present[:0]
+        if self._on(self.working_set):
+            keep, new = _working_set(rows, estimate, used, barred)
+        leaving = np.count_nonzero(~keep) > LEAVING * len(keep)
+        reduces = self.screening or self._on(self.working_set)
+        to_grams = reduces and rows.grams is None and rows.suit_grams(np.count_nonzero(keep))
+        if not (len(new) or (keep.any() and (leaving or to_grams))):
+            return False
+        rows.replace(keep, new)
+        return True
 
 
-def _momentum(t: int) -> float:
-    """alpha_(t+1) (1 - alpha_t) / alpha_t, with alpha_0 = 1 and alpha_(t+1) = 2 / (t + 2)."""
-    alpha = 2 / (t + 1) if t else 1.0
-    return 2 / (t + 2) * (1 - alpha) / alpha
-
-
-def _proximal_step(rows: Survivors, V: Array, step: float) -> Array:
-    moved = V[0] + 2 * step * V[1]  # line 5: the gradient is -2 K' (z - K V)
-    norms = row_norms(moved)
-    shrink = np.maximum(norms - rows.lam * step, 0) / np.where(norms > 0, norms, 1)  # line 6
-    return rows.stacked(shrink[:, None] * moved)
-
-
-def _longest_step(V: Array, new: Array) -> float:
-    """|d|^2 / (2 |K d|^2) for the move d. A longer step has underrated the loss's curvature."""
-    move, fall = new[0] - V[0], V[1] - new[1]
-    curvature = float(np.vdot(move, fall))
-    return float(np.vdot(move, move)) / (2 * curvature) if curvature > 0 else math.inf
+def _working_set(
+    rows: Rows, estimate: Estimate, used: Array, barred: Array
+) -> tuple[Array, Indices]:
+    """Which rows stay, and which enter."""
+    problem, present = rows.problem, rows.indices
+    excess = np.where(barred, -math.inf, estimate.reach - problem.lam / 2) / (
+        problem.lam / 2 or 1.0
+    )
+    wanted, size = used & ~barred, np.count_nonzero(used)
+    if rows.grams is not None or len(present) < len(used):
+        wanted[present[excess[present] > -pricing.NEAR]] = True
+    excess[wanted] = -math.inf
+    if excess.max() > 0:
+        count = max(pricing.FEWEST_ROWS, size // 2) if size else pricing.first_rows(problem)
+        wanted[pricing.entering(problem, excess, count)] = True
+    keep = wanted[present]
+    wanted[present] = False
+    return keep, np.flatnonzero(wanted)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.solvers.group_lasso.watch import Watch
+from cvxmetric.formulations.deadline import checkpoint
 
 PIVOT_ROUNDS = 10  # three usually do, so more mean that it cycles
 ACTIVE_SET_ROWS = 600  # beyond this, moving one row at a time is too slow a fallback
@@ -20,7 +20,7 @@ def cholesky_of(H: Array, chosen: NDArray[np.bool_]) -> Array | None:
     return None if failed else factor
 
 
-def bounded_minimum(H: Array, descent: Array, slack: Array, watch: Watch) -> Array | None:
+def bounded_minimum(H: Array, descent: Array, slack: Array) -> Array | None:
     """Minimise d' H d / 2 - descent' d over d >= -slack; None if no d is found below zero.
 
     Block pivoting moves all rows that are on the wrong side at once and usually ends in about
@@ -44,7 +44,7 @@ def bounded_minimum(H: Array, descent: Array, slack: Array, watch: Watch) -> Arr
         if not wrong.any():
             break
         free = free ^ wrong
-        watch()
+        checkpoint()
     return best
 
 

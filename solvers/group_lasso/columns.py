@@ -8,11 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
-from cvxmetric.formulations.operators.kernels import FeatureKernel, Kernel
-from cvxmetric.solvers.group_lasso.watch import Watch
+from cvxmetric.formulations.deadline import checkpoint, chunks
+from cvxmetric.formulations.operators.kernels import FeatureKernel, Kernel, StoredKernel
 
-BLOCK_ENTRIES = 1 << 22  # of the columns at a time
+BLOCK_ENTRIES = 1 << 19  # of the columns at a time: 4 MiB, which stay in cache
 SPARE_ROOM = 4  # fresh memory is slow, so arrays grow seldom and by this factor
 
 
@@ -27,6 +26,8 @@ class Columns:
         self.kernel, self.n_doublets, self.unit = kernel, n_doublets, unit
         self.most_kept = min(allowance // n_doublets, n_doublets)
         self.kept: Array | None = np.empty((0, n_doublets))  # one column in each row
+        if isinstance(kernel, StoredKernel):
+            self.kept = None
         self.moments: Array | None = None  # F' F
 
     def move(self, sources: Indices, targets: Indices) -> None:
@@ -40,21 +41,24 @@ class Columns:
         spread[rows] = coefficients / self.unit
         return self.kernel.apply(spread)
 
-    def extend(self, rows: Indices, old: int, watch: Watch) -> Array:
+    def extend(self, rows: Indices, old: int) -> Array:
         """Take in rows[old:], and return their columns' inner products with those of all rows."""
         kernel = self.kernel
         if isinstance(kernel, FeatureKernel):
             if self.moments is None and kernel.rank <= min(2 * len(rows), self.n_doublets // 4):
-                self.kept, self.moments = None, _moments(kernel, self.unit, watch)
+                self.kept, self.moments = None, _moments(kernel, self.unit)
             if self.moments is not None:
                 features = kernel.features(rows) / math.sqrt(self.unit)
                 return features[old:] @ self.moments @ features.T
         self._make_room(old, len(rows))
         products = np.zeros((len(rows) - old, len(rows)))
         for block in self._blocks(rows, old):
-            products[:, :old] += block[old:] @ block[:old].T
-            products[:, old:] += block[old:] @ block[old:].T
-            watch()
+            if 2 * old > len(rows):
+                products += block[old:] @ block.T
+            else:  # NumPy halves the work of a block times itself
+                products[:, :old] += block[old:] @ block[:old].T
+                products[:, old:] += block[old:] @ block[old:].T
+            checkpoint()
         return products
 
     def _make_room(self, old: int, size: int) -> None:
@@ -66,23 +70,24 @@ class Columns:
                 self.kept[:old] = before[:old]
 
     def _blocks(self, rows: Indices, old: int) -> Iterator[Array]:
-        step = max(BLOCK_ENTRIES // len(rows), 256)
+        step = max(BLOCK_ENTRIES // len(rows), 1024)
         for start in range(0, self.n_doublets, step):
             part = slice(start, start + step)
             if self.kept is None:
                 block = self.kernel.columns(rows, part)
-                block /= self.unit
+                if self.unit != 1:
+                    block /= self.unit
             else:
                 block = self.kept[: len(rows), part]
                 np.divide(self.kernel.columns(rows[old:], part), self.unit, out=block[old:])
             yield block
 
 
-def _moments(kernel: FeatureKernel, unit: float, watch: Watch) -> Array:
+def _moments(kernel: FeatureKernel, unit: float) -> Array:
     moments = np.zeros((kernel.rank, kernel.rank))
     for part in chunks(len(kernel.lengths), kernel.rank, least=2 * kernel.rank):
         features = kernel.features(part)
         features /= math.sqrt(unit)
         moments += features.T @ features
-        watch()
+        checkpoint()
     return moments

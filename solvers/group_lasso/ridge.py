@@ -16,8 +16,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.kernels import row_norms
-from cvxmetric.solvers.group_lasso.watch import Watch
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -64,9 +64,8 @@ class Ridge:
     anchor: Array
     correlations: Array
     mu: float
-    watch: Watch
 
-    def fit(self, weights: Array) -> Fit | None:
+    def factors(self, weights: Array) -> Factors | None:
         """None if rounding leaves a matrix that is not positive definite."""
         support = np.flatnonzero(weights)
         lower = []
@@ -76,8 +75,12 @@ class Ridge:
             if failed:
                 return None
             lower.append(factor)
-            self.watch()
-        return self.fit_with(weights, Factors(support, weights[support], lower))
+            checkpoint()
+        return Factors(support, weights[support], lower)
+
+    def fit(self, weights: Array) -> Fit | None:
+        factors = self.factors(weights)
+        return None if factors is None else self.fit_with(weights, factors)
 
     def fit_with(self, weights: Array, factors: Factors) -> Fit:
         """`fit`, for a support whose factors are known."""
@@ -135,7 +138,7 @@ class Ridge:
                     ).T
                 within -= lapack.dlauum(inverse, lower=True, overwrite_c=True)[0]
             matrix[size:, size:] += new[m, :, None] * among * new[m]
-            self.watch()
+            checkpoint()
         matrix[:size, :size] = within + within.T
         matrix[:size, size:] = matrix[size:, :size].T
         diagonal = np.r_[within.diagonal() + v * np.sum(old**2, axis=0), matrix.diagonal()[size:]]

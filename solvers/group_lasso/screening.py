@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso, best_on_ray
 from cvxmetric.formulations.operators.kernels import row_norms
 
 ROUNDING = 1e-13  # of the objective: a computed gap may be too small by this much
@@ -22,16 +22,28 @@ class Estimate:
     lam: float
     objective: float
     bound: float
-    reach: Array  # the row lengths of K' theta, for the feasible theta behind `bound`
+    reach: Array  # the row lengths of K' residuals
+    multiple: float  # of the residuals, which gives the feasible theta behind `bound`
 
     @classmethod
-    def of(cls, problem: GroupLasso, A: Array, residuals: Array, correlations: Array) -> Estimate:
-        """`correlations` is K' residuals."""
-        objective = float(np.sum(residuals**2) + problem.lam * row_norms(A).sum())
+    def of(
+        cls,
+        problem: GroupLasso,
+        A: Array,
+        residuals: Array,
+        correlations: Array,
+        surplus: float = 0.0,
+    ) -> Estimate:
+        """`correlations` is K' residuals. A's loss exceeds that of the residuals by `surplus`.
+
+        Rows of A that are zero may be left out.
+        """
+        loss = float(np.einsum("nm,nm->", residuals, residuals))
+        objective = loss + surplus + problem.lam * float(row_norms(A).sum())
         reach = row_norms(correlations)
-        theta, bound = problem.best_multiple(residuals, float(reach.max()))
-        multiple = np.abs(theta).max() / (np.abs(residuals).max() or 1.0)
-        return cls(problem.lam, objective, bound, multiple * reach)
+        linear = float(np.sum(problem.z @ residuals))
+        multiple, bound = best_on_ray(linear, loss, float(reach.max()), problem.lam)
+        return cls(problem.lam, objective, bound, reach, multiple)
 
     @property
     def gap(self) -> float:
@@ -44,4 +56,4 @@ class Estimate:
         zero if its dual constraint is slack throughout that ball.
         """
         radius = 2 * math.sqrt((max(self.gap, 0.0) + ROUNDING) * self.objective)
-        return self.reach[rows] + radius * column_norms < self.lam
+        return self.multiple * self.reach[rows] + radius * column_norms < self.lam

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.solvers.group_lasso.bounded import bounded_minimum, cholesky_of
 from cvxmetric.solvers.group_lasso.ridge import Fit, Ridge
 
@@ -39,7 +40,7 @@ def newton_step(ridge: Ridge, fit: Fit, goal: float) -> Fit | None:
     demand = 1e-4 * mu / max(fit.reach.max(), mu)
     for damping in DAMPINGS:
         np.fill_diagonal(H, 1 + damping)
-        step = bounded_minimum(H, descent, slack, ridge.watch)
+        step = bounded_minimum(H, descent, slack)
         if step is None:
             continue
         for length in LENGTHS:
@@ -67,7 +68,7 @@ def _chord_steps(ridge: Ridge, fit: Fit, H: Array, rows: Indices, roots: Array, 
         if not (trial.error < CHORD_RATE * fit.error and _descends(fit, trial, 0.0, ridge.mu)):
             break
         fit = trial
-        ridge.watch()
+        checkpoint()
     return fit
 
 

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.kernels import Kernels, binary_unit
 from cvxmetric.solvers.group_lasso.columns import SPARE_ROOM, Columns
-from cvxmetric.solvers.group_lasso.watch import Watch
 
 STEP_ENTRIES = 1 << 29  # 4 GiB: a Newton step holds three square matrices a view, and five more
 CACHED_ENTRIES = 1 << 26  # kernel columns are kept up to 512 MiB, and recomputed beyond
+ORDINARY_UNIT = 1e6  # kernels this near to 1 are far from overflow, and are not scaled
 
 
 class WorkingSet:
     """G_m = K_m[:, rows]' K_m[:, rows] for every view, with the kernels divided by `unit`."""
 
     def __init__(self, kernels: Kernels, n_doublets: int, cached: int = CACHED_ENTRIES) -> None:
-        self.unit = binary_unit(np.array(kernels.largest_entry))
+        unit = binary_unit(np.array(kernels.largest_entry))
+        self.unit = 1.0 if 1 / ORDINARY_UNIT < unit < ORDINARY_UNIT else unit
         views = len(kernels.each)
         self.most_rows = min(math.isqrt(STEP_ENTRIES // (3 * views + 5)), n_doublets)
         self.rows: Indices = np.empty(0, dtype=np.intp)
@@ -29,8 +30,12 @@ class WorkingSet:
         self._columns = [Columns(K, n_doublets, self.unit, cached // views) for K in kernels.each]
 
     @property
+    def grams(self) -> Array:
+        return self._gram[:, : len(self.rows), : len(self.rows)]
+
+    @property
     def diagonals(self) -> Array:
-        return np.einsum("mii->mi", self._gram)[:, : len(self.rows)]
+        return np.einsum("mii->mi", self.grams)
 
     def column_norms(self) -> Array:
         """For each row, the greatest length of its column in any view, in the problem's units."""
@@ -38,6 +43,9 @@ class WorkingSet:
 
     def submatrices(self, rows: Indices, columns: Indices) -> Iterator[Array]:
         """G_m[rows][:, columns] as a new array, one view at a time."""
+        size = len(self.rows)
+        if all(np.array_equal(chosen, np.arange(size)) for chosen in (rows, columns)):
+            return (gram.copy() for gram in self.grams)
         positions = rows[:, None] * self._gram.shape[2] + columns
         return (gram.take(positions) for gram in self._gram)
 
@@ -53,14 +61,14 @@ class WorkingSet:
         views = zip(self._columns, coefficients, strict=True)
         return np.column_stack([columns.times(self.rows, a) for columns, a in views])
 
-    def replace(self, keep: NDArray[np.bool_], new: Indices, watch: Watch) -> Indices:
+    def replace(self, keep: NDArray[np.bool_], new: Indices) -> Indices:
         """Keep the marked rows and append new ones. Returns the kept rows' old positions."""
         order = self._close_holes(keep)
         self.rows = np.concatenate([self.rows[order], new])
         kept, size = len(order), len(self.rows)
         self._make_room(kept, size)
         for gram, columns in zip(self._gram, self._columns, strict=True) if len(new) else ():
-            gram[kept:size, :size] = products = columns.extend(self.rows, kept, watch)
+            gram[kept:size, :size] = products = columns.extend(self.rows, kept)
             gram[:kept, kept:size] = products[:, :kept].T
         return order
 

@@ -87,7 +87,7 @@ def test_a_working_set_stays_exact_as_rows_come_and_go(form, cached_columns, mon
     for count in (3, 6, 0, 40, 5):  # from 11 rows on, the narrow view goes by its moments
         new = rng.choice(np.setdiff1d(np.arange(300), rows.rows), count, replace=False)
         before, keep = rows.rows, rng.random(len(rows.rows)) < 0.7
-        order = rows.replace(keep, new, watch=lambda: None)
+        order = rows.replace(keep, new)
         assert sorted(order) == np.flatnonzero(keep).tolist()
         assert rows.rows.tolist() == [*before[order], *new]
         block, a = K[:, rows.rows] / rows.unit, rng.normal(size=(1, len(rows.rows)))

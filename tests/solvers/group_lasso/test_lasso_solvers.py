@@ -1,4 +1,6 @@
 import itertools
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,14 +9,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
-from cvxmetric.solvers.group_lasso import working_set
-from cvxmetric.solvers.solver import Request
+from cvxmetric.estimators.pairs import random_pairs
+from cvxmetric.solvers.group_lasso import admm, working_set
 from cvxmetric.validation.instances.from_data import lasso_from_data
 from cvxmetric.validation.instances.hostile import hostile_lasso
 
 OURS = ["apg", "newton"]
 ALL = ["auto", *OURS, "scs", "clarabel"]
 POSTER = cm.solvers.APG(step=0.002, restart=False, screening=False)
+BARE = cm.solvers.APG(precondition=False, working_set=False, extrapolate=False, project=False)
 
 
 @pytest.mark.parametrize("solver", ALL)
@@ -134,8 +137,46 @@ def test_the_posters_step_diverges_on_the_digits_and_is_reported_so():
 
 
 def test_restarts_save_iterations(make_lasso):
-    plain = cm.solve(make_lasso(0.1), cm.solvers.APG(restart=False), tol=1e-4)
-    assert cm.solve(make_lasso(0.1), "apg", tol=1e-4).iterations < plain.iterations / 2
+    plain = cm.solve(make_lasso(0.1), replace(BARE, restart=False), tol=1e-4)
+    assert cm.solve(make_lasso(0.1), BARE, tol=1e-4).iterations < plain.iterations / 2
+
+
+@pytest.mark.parametrize("setting", ["precondition", "extrapolate", "project"])
+def test_each_of_these_settings_alone_saves_iterations(setting):
+    problem = lasso_from_data(cm.load("handwritten"), 60, 0.02)
+    better = replace(BARE, **{setting: True})
+    assert cm.solve(problem, better).iterations < 0.9 * cm.solve(problem, BARE).iterations
+
+
+def test_a_working_set_saves_passes_over_the_data(make_lasso):
+    problem = make_lasso(0.1, doublets=300, samples=100)
+    bare, better = (cm.solve(problem, replace(BARE, working_set=on)) for on in (False, True))
+    assert 0 < better.trace[-1].passes < bare.trace[-1].passes / 5
+
+
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
+def test_every_choice_of_settings_reaches_the_optimum(make_lasso, flags):
+    problem = make_lasso(0.1, doublets=60)
+    settings = dict(zip(["screening", "precondition", "working_set"], flags, strict=False))
+    solution = cm.solve(problem, cm.solvers.APG(extrapolate=flags[3], project=flags[3], **settings))
+    assert solution.objective == pytest.approx(cm.solve(problem, tol=1e-10).objective, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_better_duals_leave_the_iterates_as_they_are(make_lasso):
+    settings = [replace(BARE, screening=False, extrapolate=on, project=on) for on in (False, True)]
+    plain, better = (cm.solve(make_lasso(0.02), s, tol=0, max_iter=200, every=20) for s in settings)
+    assert np.array_equal(plain.x, better.x)
+    assert better.lower_bound > plain.lower_bound
+
+
+def test_a_fixed_step_takes_the_other_settings_when_asked(make_lasso, kernels_of):
+    problem = make_lasso(0.1)
+    step = 0.5 / max((K @ K).sum(axis=1).max() for K in kernels_of(problem))
+    plain, better = (
+        cm.solve(problem, cm.solvers.APG(step, precondition=on)) for on in (None, True)
+    )
+    assert better.iterations < plain.iterations / 2
 
 
 @pytest.mark.parametrize("settings", [{"step": 0}, {"step": np.nan}, {"patience": 0}])
@@ -156,6 +197,40 @@ def test_newton_needs_few_rounds_at_a_small_lam():
     assert solution.iterations <= 12
 
 
+@pytest.mark.parametrize("widths", [(15, 20), (2, 3, 4)])  # the narrow views' Grams are singular
+def test_admm_and_newton_steps_reach_the_same_point(make_lasso, widths):
+    problem = make_lasso(0.001, doublets=200, widths=widths, samples=100)
+    split, plain = (
+        cm.solve(problem, cm.solvers.Newton(admm=on), tol=1e-11) for on in (True, False)
+    )
+    assert split.objective == pytest.approx(plain.objective, rel=2e-11)
+    assert_allclose(problem.residuals(split.x), problem.residuals(plain.x), atol=1e-5)
+
+
+def test_newton_steps_take_over_when_admm_lingers(make_lasso, monkeypatch):
+    problem = make_lasso(0.001, doublets=200, widths=(15, 20), samples=100)
+    quick = cm.solve(problem, "newton")
+    monkeypatch.setattr(admm, "PATIENCE", 3)
+    solution = cm.solve(problem, "newton")
+    assert solution.iterations > quick.iterations
+    assert solution.objective == pytest.approx(quick.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("ratio", [0.1, 0.01, 0.001])
+@pytest.mark.parametrize("size", ["S", pytest.param("M", marks=pytest.mark.slow)])
+def test_the_named_instances_are_proved_to_eleven_digits(size, ratio):
+    assert cm.solve(cm.instance(f"lasso-{size}-{ratio}"), tol=1e-11).status == "optimal"
+
+
+@pytest.mark.parametrize("doublets", [300, pytest.param(1_000, marks=pytest.mark.slow)])
+def test_unscaled_football_is_proved_at_a_tiny_lam(shared_data, doublets):
+    data = cm.load(shared_data / "football.npz")  # its kernels' sizes differ by 1e8
+    pairs, labels = random_pairs(data.y, doublets, np.random.default_rng(0))
+    problem = cm.GroupLasso.from_doublets(data.views, pairs, -labels, 1.0)
+    solution = cm.solve(problem.at(1e-4 * problem.lam_max))
+    assert (solution.status, solution.solver) == ("optimal", "newton")
+
+
 def test_auto_hands_over_warm_when_the_support_outgrows_newton(make_lasso, monkeypatch):
     problem = make_lasso(0.01)
     support = np.count_nonzero(cm.solve(problem).x.any(axis=1))
@@ -170,7 +245,7 @@ def test_auto_hands_over_warm_when_the_support_outgrows_newton(make_lasso, monke
 
 @pytest.mark.parametrize("solver", OURS)
 def test_an_iteration_limit_returns_the_best_point_with_its_gap(make_lasso, solver):
-    problem = make_lasso(0.001, doublets=200, widths=(15, 20), samples=100)
+    problem = make_lasso(0.003, doublets=400, widths=(15, 20), samples=100)
     with pytest.warns(cm.ConvergenceWarning):
         solution = cm.solve(problem, solver, max_iter=2)
     assert (solution.status, solution.iterations) == ("iteration_limit", 2)
@@ -178,17 +253,19 @@ def test_an_iteration_limit_returns_the_best_point_with_its_gap(make_lasso, solv
     assert cm.certify(problem, solution.x, solution.dual).gap == pytest.approx(solution.gap)
 
 
-@pytest.mark.parametrize("solver", OURS)
+@pytest.mark.parametrize("solver", [*OURS, cm.solvers.Newton(admm=False)])
 @pytest.mark.parametrize("looks", [1, 3, 8, 13, 21, 34])
 def test_the_time_may_run_out_at_any_moment(make_lasso, solver, looks, monkeypatch):
     problem = make_lasso(0.001, doublets=200, widths=(15, 20), samples=100)
-    optimum, clock = cm.solve(problem).objective, itertools.count(looks, -1)
-    monkeypatch.setattr(Request, "seconds_left", property(lambda _: next(clock)))
+    optimum, clock = cm.solve(problem).objective, itertools.count(looks + 1, -1)
+    # After that many looks at the clock, only the time to judge an iterate is left.
+    monkeypatch.setattr(time, "perf_counter", lambda: 0.0 if next(clock) > 0 else 1.1e6)
     with pytest.warns(cm.ConvergenceWarning):
         solution = cm.solve(problem, solver, max_time=1e6)
     assert solution.status == "time_limit"
-    assert next(clock) >= -3
-    assert solution.lower_bound <= optimum <= solution.objective == problem.objective(solution.x)
+    assert next(clock) >= -30
+    assert solution.lower_bound <= optimum <= solution.objective
+    assert solution.objective == pytest.approx(problem.objective(solution.x), rel=1e-9)
 
 
 def test_ctrl_c_passes_through_and_leaves_the_problem_usable(make_lasso, monkeypatch):

@@ -1,0 +1,114 @@
+"""The rows of A that APG works on, and the cheapest way to their gradient."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.operators.kernels import READ_COST, STORED_ENTRIES, Kernels
+from cvxmetric.solvers.group_lasso.screening import Estimate
+from cvxmetric.solvers.group_lasso.working_set import WorkingSet
+
+
+class Rows:
+    """Products go through the kernels or, for few enough rows, through their Gram matrices.
+
+    Points are views x rows. Kernels and mu = lam / 2 are divided by `unit`, and A is multiplied
+    by it. `passes` counts the entries of kernels or Gram matrices used, in units of all kernels.
+    """
+
+    def __init__(self, problem: GroupLasso) -> None:
+        self.problem = problem
+        self.set = WorkingSet(problem.operator, problem.shape[0], cached=0)
+        self.unit = self.set.unit
+        self.mu = problem.lam / 2 / self.unit
+        self.passes = 0.0
+        self._take(np.arange(problem.shape[0]))
+
+    def _take(self, indices: Indices) -> None:
+        self.indices = indices
+        self.targets = self.problem.target_correlations[indices].T.copy() / self.unit
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def grams(self) -> Array | None:
+        return self.set.grams if len(self.set.rows) else None
+
+    @property
+    def cost(self) -> float:
+        """Of `stacked`, in flops."""
+        return 2 * self.problem.operator.cost if self.grams is None else READ_COST * self.grams.size
+
+    def stacked(self, A: Array) -> Array:
+        """A on top of its correlations K' (z - K A)."""
+        both = np.empty((2, *A.shape))
+        both[0] = A
+        if (grams := self.grams) is None:
+            both[1] = self._correlations(A)[1][self.indices].T / self.unit
+        else:
+            self.passes += (len(self) / self.problem.shape[0]) ** 2
+            np.subtract(self.targets, (grams @ A[:, :, None])[:, :, 0], out=both[1])
+        return both
+
+    def whole(self, A: Array) -> Array:
+        """As a point of the problem."""
+        whole = self.problem.initial_point()
+        whole[self.indices] = A.T / self.unit
+        return whole
+
+    def _correlations(self, A: Array) -> tuple[Array, Array]:
+        self.passes += 2
+        residuals = self.problem.z[:, None] - self.problem.operator.apply(self.whole(A))
+        return residuals, self.problem.operator.adjoint(residuals)
+
+    def measured(self, point: Array, dual_point: Array) -> tuple[Estimate, Array]:
+        """The whole problem's gap between two stacked points, and the second one's theta."""
+        residuals, correlations = self._correlations(dual_point[0])
+        surplus = float(np.vdot(dual_point[0] - point[0], dual_point[1] + point[1]))
+        A = point[0].T / self.unit
+        return Estimate.of(self.problem, A, residuals, correlations, surplus), 2 * residuals
+
+    @cached_property
+    def _magnitudes(self) -> Kernels:
+        return Kernels(K.magnitudes() for K in self.problem.operator.each)
+
+    def row_sums(self) -> Array:
+        """The diagonal of a matrix above each view's K' K, by Gershgorin's theorem."""
+        if (grams := self.grams) is not None:
+            sums = np.array([np.abs(gram).sum(axis=1) for gram in grams])
+        else:
+            self.passes += 2
+            spread = self._magnitudes.apply(self.whole(np.ones_like(self.targets)))
+            sums = np.abs(self._magnitudes.adjoint(spread)[self.indices].T.copy()) / self.unit
+        # A column of zeros takes any step.
+        return np.where(sums > 0, sums, sums.max() or 1.0)
+
+    def trace(self) -> float:
+        """A bound on the largest eigenvalue of every view's K' K."""
+        if self.grams is not None:
+            return float(self.set.diagonals.sum(axis=1).max()) or 1.0
+        norms = self.problem.operator.column_norms[self.indices] / self.unit
+        return float(norms @ norms) or 1.0
+
+    def suit_grams(self, count: int) -> bool:
+        """Whether this many rows' Gram matrices fit, and beat a product with K and one with K'."""
+        entries = self.problem.shape[1] * count**2
+        return entries <= STORED_ENTRIES and READ_COST * entries <= 1.5 * self.problem.operator.cost
+
+    def replace(self, keep: NDArray[np.bool_], new: Indices) -> None:
+        """Keep the marked rows, in any order, and add new ones."""
+        indices = np.concatenate([self.indices[keep], new])
+        if not self.suit_grams(len(indices)):
+            self.set = WorkingSet(self.problem.operator, self.problem.shape[0], cached=0)
+            return self._take(indices)
+        if self.grams is None:
+            keep, new = keep[:0], indices
+        self.set.replace(keep, new)
+        self.passes += len(new) * len(indices) / self.problem.shape[0]
+        return self._take(self.set.rows)
