@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.discriminant_start import (
     AXES,
     code_length,
@@ -18,6 +17,7 @@ from cvxmetric.estimators.discriminant_start import (
 )
 from cvxmetric.estimators.inputs import as_flag, warn
 from cvxmetric.estimators.last_iterate import LastIterate
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.stopping import Hits, clear_best, held_out, neighbour_hits, pair_hits
 from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import Array, as_count

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.discriminant_start import (
     AXES,
     code_length,
@@ -16,6 +15,7 @@ from cvxmetric.estimators.discriminant_start import (
     start_flops,
 )
 from cvxmetric.estimators.inputs import as_flag, warn
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.pairs import MOST_DOUBLETS
 from cvxmetric.estimators.preparation import EIGH_FLOPS
 from cvxmetric.estimators.training import Posed, Training

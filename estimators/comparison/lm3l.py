@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.comparison.factors import hinge_factors
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.lm3l.problem import LM3LProblem

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.inputs import warn
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.pairs import all_pairs, each_once
 from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import Array, Indices

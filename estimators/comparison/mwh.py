@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from cvxmetric.estimators.base import PairLearner
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.training import Posed, Training
 from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.mwh.problem import MWHProblem

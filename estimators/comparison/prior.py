@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.inputs import Matrix
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.training import Training
 from cvxmetric.formulations.checks import Array
 

@@ -10,8 +10,8 @@ from scipy.spatial.distance import pdist
 from sklearn.exceptions import NotFittedError
 
 import cvxmetric as cm
-from cvxmetric.estimators.base import PairLearner
 from cvxmetric.estimators.methods import METHODS
+from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.pairs import all_pairs
 from cvxmetric.solvers.registry import solver_names
 
