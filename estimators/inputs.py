@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from cvxmetric.formulations.checks import Array, Indices
 
 Matrix = Any  # a dense or sparse samples x features array
-
-
-def checked_views(given: Sequence[Any]) -> list[Matrix]:
-    """Finite float64 views of equally many rows."""
-    options = {"dtype": np.float64, "accept_sparse": "csr"}
-    return same_rows(
-        [check_array(v, input_name=f"view {k}", **options) for k, v in enumerate(given)]
-    )
 
 
 def same_rows(views: list[Matrix]) -> list[Matrix]:

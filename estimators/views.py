@@ -69,6 +69,13 @@ class Samples:
         return views
 
 
+def checked_views(given: Sequence[Any], names: list[str], missing_views: bool) -> list[Matrix]:
+    """Float64 views of equally many rows, held to the same rules as an estimator's X."""
+    views = same_rows(_as_numbers(given, names))
+    layout = Layout(names, [view.shape[1] for view in views], [None] * len(views))
+    return Samples(layout, views).checked(missing_views)
+
+
 def read_views(model: Any, X: Any, layout: Layout | None = None) -> Samples:
     """X's views by the layout that was fitted or, in `fit`, by the model's `views`."""
     listed = [part for part in X if part is not None] if isinstance(X, list | tuple) else []

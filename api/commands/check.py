@@ -103,11 +103,12 @@ def command(
     header: reading.Header = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    missing_views: reading.MissingViews = False,
 ) -> None:
     """Pose both convex problems on DATA and cross-check every solver against a proved bound."""
     from cvxmetric.validation.cross_check import cross_check
     from cvxmetric.validation.cross_check_report import plot_reports
-    from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data
+    from cvxmetric.validation.instances.from_data import completed, lasso_from_data, step_from_data
     from cvxmetric.validation.plots import require_plot_path
     from cvxmetric.validation.true_errors import TrueErrors, require_exact
 
@@ -118,7 +119,8 @@ def command(
         raise ValueError("give --method or --problem, not both")
     if methods and digits is not None:
         raise ValueError("--digits is for the M-step and the group lasso, not for --method")
-    dataset = reading.load_data(data, labels, views, samples, ignore, header, decimal, encoding)
+    reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
+    dataset = completed(reading.load_data(data, *reader))
     problems = _method_problems(_listed(methods), dataset, seed)
     if not methods and problem is not Kind.LASSO:
         C = 1000 / max(pairs, 1) if C is None else C

@@ -73,6 +73,7 @@ def command(
     header: reading.Header = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    missing_views: reading.MissingViews = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Write an instance for other solvers. Keep an .npz or .mat copy for `certify`."""
@@ -81,6 +82,7 @@ def command(
     shaping |= _given(doublets=doublets, lam_ratio=lam_ratio)
     reader = _given(labels=labels, views=views, samples=samples, ignore=ignore)
     reader |= _given(header=header, decimal=decimal, encoding=encoding)
+    reader |= _given(missing_views=missing_views or None)
     if sum(flag is not None for flag in (problem, method, kind)) > 1:
         raise ValueError("give only one of --problem, --method and --class")
     idle = shaping.keys() - (SETTINGS[problem] if problem else set())
@@ -90,10 +92,10 @@ def command(
     if method is not None:
         from cvxmetric.estimators.posing import small_problem
 
-        data = reading.load_data(source, **reader)
+        data = _complete_data(source, reader)
         posed = small_problem(method, data.views, data.y, seed)
     elif problem is not None:
-        posed = _posed(problem, reading.load_data(source, **reader), seed, **shaping)
+        posed = _posed(problem, _complete_data(source, reader), seed, **shaping)
     else:
         with redirect_stdout(sys.stderr):  # a user's function may print
             posed = _existing(source, seed, kind)
@@ -131,6 +133,12 @@ def _existing(source: str, seed: int, kind: str | None) -> Problem:
         return given_problem(source, kind, seed)
     except ForeignFileError as error:
         raise ValueError(f"{error}; {advice}") from None
+
+
+def _complete_data(source: str, reader: dict[str, Any]) -> cm.Dataset:
+    from cvxmetric.validation.instances.from_data import completed
+
+    return completed(reading.load_data(source, **reader))
 
 
 def _posed(kind: Kind, data: cm.Dataset, seed: int, **given: Any) -> Problem:

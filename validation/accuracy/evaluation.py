@@ -12,8 +12,9 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from cvxmetric.datasets import Dataset, load
-from cvxmetric.estimators.inputs import as_flag, checked_views, class_numbers
+from cvxmetric.estimators.inputs import as_flag, class_numbers
 from cvxmetric.estimators.methods import OURS, canonical_name
+from cvxmetric.estimators.views import checked_views
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.validation.accuracy import splits as splitting
 from cvxmetric.validation.accuracy.classifiers import known_classifier
@@ -209,5 +210,5 @@ def _as_dataset(data: Any, y: Any, missing_views: bool) -> Dataset:
         if y is None or not isinstance(data, list | tuple) or not data:
             raise ValueError("data must be a Dataset, a path, or a list of views with labels in y")
         data = Dataset("data", list(data), [f"view{k}" for k in range(len(data))], y)
-    views = checked_views(data.views)
+    views = checked_views(data.views, data.view_names, missing_views)
     return Dataset(data.name, views, data.view_names, column_or_1d(data.y if y is None else y))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from cvxmetric.datasets import Dataset
 from cvxmetric.estimators.inputs import dense
+from cvxmetric.estimators.missing import ViewImputer, absent_rows
 from cvxmetric.estimators.pairs import MOST_DOUBLETS, MOST_PAIRS, random_pairs
+from cvxmetric.estimators.preparation import fitted_scalings
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.formulations.checks import LARGEST_SIDE, Array, as_count, as_number
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
@@ -35,6 +39,14 @@ def lasso_from_data(data: Dataset, n_doublets: int, lam_ratio: float, seed: int 
     pairs, labels = random_pairs(data.y, count, np.random.default_rng(seed))
     problem = GroupLasso.from_doublets(scaled_views(data), pairs, -labels, 1.0)
     return problem.at(lam_ratio * problem.lam_max)
+
+
+def completed(data: Dataset) -> Dataset:
+    """With each missing view predicted from the sample's others, as the estimators do."""
+    if not any(absent_rows(view).any() for view in data.views):
+        return data
+    scalings = fitted_scalings(data.views, [True] * len(data.views), data.view_names)
+    return replace(data, views=ViewImputer.fit(data.views, scalings).completed(data.views))
 
 
 def scaled_views(data: Dataset) -> list[Array]:

@@ -47,3 +47,18 @@ def test_sparse_views_stay_sparse_for_whatever_takes_them(X, y, monkeypatch):
     views = [X[:, :3], sparse.coo_matrix(X[:, 3:])]
     assert scores(cm.evaluate(views, same | {"d": takes_sparse}, **options)) == expected
     assert seen == [[False, True]]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_missing_views_are_predicted_and_a_view_alone_is_scored_where_it_is(X, y, kind):
+    X[::4, 3:] = np.nan
+    views, train, test = [X[:, :3], kind(X[:, 3:])], np.arange(18), np.arange(18, 30)
+    options = {"y": y, "cv": [(train, test)]}
+    with pytest.raises(ValueError, match=r"'view1' is all NaN in row 0.*missing_views=True"):
+        cm.evaluate(views, "GMML", **options)
+    found = cm.evaluate(views, "GMML", **options, missing_views=True, tune=True, inner_cv=2)
+    assert not found.failed, str(found)
+    assert "missing views predicted" in found.row("GMML").additions
+    tested = {row.view: row.trials[0].split.test.tolist() for row in found.rows}
+    assert tested[None] == tested["view0"] == test.tolist()
+    assert tested["view1"] == [row for row in test if row % 4]
