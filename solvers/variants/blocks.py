@@ -40,16 +40,10 @@ class Penalised(Block):
         self.smooth = type(penalty) is Frobenius
 
     def forward(self, x: Array) -> Array:
-        if self.basis is None:
-            return x
-        image = self.basis @ x @ self.basis.T
-        return symmetrised(image) if x.ndim == 2 else image
+        return x if self.basis is None else symmetrised(self.basis @ x @ self.basis.T)
 
     def adjoint(self, y: Array) -> Array:
-        if self.basis is None:
-            return y
-        image = self.basis.T @ y @ self.basis
-        return (image + image.mT) / 2
+        return y if self.basis is None else symmetrised(self.basis.T @ y @ self.basis)
 
     def multiplier(self, v: Array, sigma: float) -> Array:
         return self.penalty.subgradient(v, 1 / sigma)

@@ -11,7 +11,7 @@ import numpy as np
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.kernels import Kernels, row_norms
 from cvxmetric.formulations.operators.psd import psd_factor
-from cvxmetric.formulations.terms.penalties import RowNorms, within_lengths
+from cvxmetric.formulations.terms.penalties import Frobenius, RowNorms, within_lengths
 from cvxmetric.formulations.variants.lasso import LassoVariant
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
@@ -23,6 +23,7 @@ FIRST_ROWS = 40  # about the support at a tenth of lam_max
 GROWTH = 0.6  # rows that may enter in a round, for each row of the support
 LIKE_SIZED = 4.0  # views whose kernels differ by less count as the largest of them
 NEAR = 0.1  # a zero row whose correlation is within this share of its limit stays in the set
+RIDGE = 5.0  # times its rho, added to the first sigma: a sigma below the curvature gains little
 ROUNDING = 1e-13  # of a correlation: a smaller excess is no reason to enter
 
 
@@ -109,7 +110,8 @@ class LassoForm(Composite):
             for m, (Q, _) in enumerate(problem.spans)
             if Q.size
         ]
-        self.rows = Rows(self.limits, np.zeros(shape), stiffness)
+        ridge = sum(h.rho for h in problem.penalties if type(h) is Frobenius)
+        self.rows = Rows(self.limits, np.zeros(shape), stiffness + RIDGE * ridge / self.first_level)
         self.blocks = [self.rows, self.fit, *self.penalised, *self.metrics]
         self.fit.y = -2 * problem.residuals(self.x)
         self._begin(request.dual)

@@ -89,17 +89,20 @@ def newton_direction(
 
 def _woodbury(blocks: Array, outer: Array) -> Any:
     """The inverse of the views' blocks less one w_n w_n' for each row."""
-    inverses = np.empty_like(blocks)
-    for block, inverse in zip(blocks, inverses, strict=True):
-        root = linalg.lapack.dtrtri(cholesky(block), lower=True, overwrite_c=True)[0]
-        np.matmul(root.T, root, out=inverse)
-    coupling = np.einsum("mi,mij,mj->ij", -outer, inverses, outer)
-    couple = definite_solver(coupling, 1.0)
+    # LAPACK writes and reads only the lower triangles.
+    inverses = [linalg.lapack.dpotri(cholesky(b), lower=True, overwrite_c=True)[0] for b in blocks]
+    coupling = np.zeros_like(inverses[0])
+    for inverse, w in zip(inverses, outer, strict=True):
+        coupling -= w[:, None] * inverse * w
+    couple = definite_solver(coupling.T, 1.0)
+
+    def by_view(right: Array) -> Array:
+        pairs = zip(inverses, right, strict=True)
+        return np.array([linalg.blas.dsymv(1.0, inverse, r, lower=True) for inverse, r in pairs])
 
     def solve(right: Array) -> Array:
-        first = (inverses @ right[:, :, None])[:, :, 0]
-        second = outer * couple(np.sum(outer * first, axis=0))
-        return first + (inverses @ second[:, :, None])[:, :, 0]
+        first = by_view(right)
+        return first + by_view(outer * couple(np.sum(outer * first, axis=0)))
 
     return solve
 

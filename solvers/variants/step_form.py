@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, symmetrised, whitener
 from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.variants.step import StepVariant
@@ -17,7 +16,8 @@ from cvxmetric.solvers.solver import Candidate
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
 from cvxmetric.solvers.variants.composite import Composite, applied, within_domain
 from cvxmetric.solvers.variants.linear import conjugate_gradients, definite_solver
-from cvxmetric.solvers.variants.step_operator import PairTerm, pack, unpack
+from cvxmetric.solvers.variants.packed import pack, packed_hessian, unpack
+from cvxmetric.solvers.variants.step_operator import PairTerm
 
 SAMPLED_PAIRS = 1000  # any basis is exact, so a sample is enough to choose a good one
 STRONGEST = 100.0  # times the trace's price: the most that a first multiplier is expected to be
@@ -58,7 +58,7 @@ class StepForm(Composite):
 
         whitened = pairs.congruent(T)
         self.pairs = PairTerm(whitened, problem.labels[rows] / views, self.offsets, weights, loss)
-        sizes = np.maximum(whitened.traces() / views / unit, 1)
+        sizes = np.maximum(self.pairs.traces / unit, 1)
         self.pairs.stiffness = expected / unit / sizes**2
         self.cost, self.x = T.T @ T, np.zeros((d, d))
         stiffness = price / float(np.sum(self.cost**2))
@@ -108,10 +108,9 @@ class StepForm(Composite):
         if size > LARGEST_FACTORED:
             return self._iterated(gradient, terms, damping)
         hessian = self.pairs.hessian(jacobians[1])
-        for part in chunks(size, d * d):
-            units = unpack(np.eye(size)[part], d)
-            for block, J in terms[:1] + terms[2:]:
-                hessian[part] += pack(block.adjoint(applied(J, block.forward(units))))
+        hessian += packed_hessian(jacobians[0], np.eye(d))
+        for J in jacobians[2:]:
+            hessian += packed_hessian(J, self.basis)
         return unpack(definite_solver(hessian, damping)(-pack(gradient)), d)
 
     def _iterated(self, gradient: Array, terms: list[Any], damping: float) -> Array:

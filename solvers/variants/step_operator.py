@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,28 +12,31 @@ from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.solvers.variants.composite import Block
+from cvxmetric.solvers.variants.packed import pack, triangle, unpack
 
 STORED_ENTRIES = 1 << 26  # 512 MiB
 WIDEST_STORED = 16  # times the views: past this side, a row costs more to read than to compute
+MOST_TURNOVER = 10.0  # times a running sum: its updates then cost one digit at most
 
 
-@cache
-def triangle(side: int) -> tuple[Indices, Array, Indices]:
-    """The upper triangle's flat positions, weights that keep lengths, and each entry's place."""
-    i, j = np.triu_indices(side)
-    places = np.empty((side, side), dtype=np.intp)
-    places[i, j] = places[j, i] = np.arange(len(i))
-    return i * side + j, np.where(i == j, 1.0, np.sqrt(2)), places
+class RunningSum:
+    """sum_p w_p S_p, updated where few weights have changed. `sizes` are the norms of the S_p."""
 
+    def __init__(self, sizes: Array) -> None:
+        self.sizes, self.weights = sizes, np.zeros(len(sizes))
+        self.total: Any = 0.0
+        self.turnover = 0.0  # of all that was added or taken away, which the rounding follows
 
-def pack(matrices: Array) -> Array:
-    positions, weights, _ = triangle(matrices.shape[-1])
-    return matrices.reshape(*matrices.shape[:-2], -1).take(positions, axis=-1) * weights
-
-
-def unpack(packed: Array, side: int) -> Array:
-    _, weights, places = triangle(side)
-    return (packed / weights).take(places, axis=-1)
+    def at(self, weights: Array, summed: Callable[[Array], Array]) -> Array:
+        change, size = weights - self.weights, float(np.abs(weights) @ self.sizes)
+        self.turnover += float(np.abs(change) @ self.sizes)
+        few = 2 * np.count_nonzero(change) < np.count_nonzero(weights)
+        if few and self.turnover <= MOST_TURNOVER * size:
+            self.total += summed(change)
+        else:
+            self.total, self.turnover = summed(weights), size
+        self.weights = weights.copy()
+        return self.total.copy()
 
 
 class PairTerm(Block):
@@ -46,6 +49,8 @@ class PairTerm(Block):
         self.weights, self.loss = weights, loss
         self.smooth = loss is not None and loss.smooth
         self.y, self.rows = np.zeros(len(signs)), None
+        self.traces = pairs.traces() * np.abs(signs)
+        self._gradient, self._hessian = RunningSum(self.traces), RunningSum(self.traces**2)
         size = len(triangle(pairs.side)[0])
         if len(pairs) * size <= STORED_ENTRIES and pairs.side**2 <= 4 * WIDEST_STORED * pairs.width:
             rows = np.empty((len(pairs), size))
@@ -63,20 +68,28 @@ class PairTerm(Block):
         return self.signs * self.pairs.inner(x) if self.rows is None else self.rows @ pack(x)
 
     def adjoint(self, y: Array) -> Array:
+        return self._gradient.at(y, self._weighted_sum)
+
+    def hessian(self, curvatures: Array) -> Array:
+        """Of the packed x."""
+        return self._hessian.at(curvatures, self._weighted_squares)
+
+    def _weighted_sum(self, y: Array) -> Array:
         if self.rows is None:
             return self.pairs.weighted_sum(self.signs * y)
         used = np.flatnonzero(y)
         packed = y[used] @ self.rows[used] if 8 * len(used) < len(y) else y @ self.rows
         return unpack(packed, self.pairs.side)
 
-    def hessian(self, curvatures: Array) -> Array:
-        """Of the packed x."""
-        used, size = np.flatnonzero(curvatures), len(triangle(self.pairs.side)[0])
+    def _weighted_squares(self, weights: Array) -> Array:
+        size = len(triangle(self.pairs.side)[0])
         total = np.zeros((size, size))
-        for part in chunks(len(used), size, least=1024):
-            rows = self._rows(used[part])
-            rows *= np.sqrt(curvatures[used[part], None])
-            total += rows.T @ rows
+        for sign in (1.0, -1.0):
+            used = np.flatnonzero(sign * weights > 0)
+            for part in chunks(len(used), size, least=1024):
+                rows = self._rows(used[part])
+                rows *= np.sqrt(sign * weights[used[part], None])
+                total += sign * (rows.T @ rows)
         return total
 
     def multiplier(self, v: Array, sigma: Any) -> Array:
