@@ -69,7 +69,8 @@ def _psd(step: ExactStep, given: Exact, bits: int) -> Exact:
         return M
     diagonal = one * np.abs(np.diagonal(M))
     if not exact.is_psd(M + diagonal * exact.power_of_two(-ROUNDING_BITS)):
-        return exact.rationals(step.problem.project(exact.floats(M)))
+        M = exact.rationals(step.problem.project(exact.floats(M)))
+        return M if exact.is_psd(M) else M * 0  # a proof rests on no float code
     share = exact.least(lambda t: exact.is_psd(M + diagonal * t), -2 * bits, -ROUNDING_BITS, 0)
     return M + diagonal * share
 
@@ -87,7 +88,7 @@ def _feasible(step: ExactStep, point: Factored) -> Bound:
         tighter = problem.from_arguments(**problem.arguments() | thresholds)
         inner = Factored.of_matrix(exact.rationals(run(tighter, tol=margin / 10).x))
         room, broken = -step.excess(inner), excess > 0
-        if (room >= 0).all() and (room[broken] > 0).all():
+        if (room >= 0).all() and (room[broken] > 0).all() and exact.is_psd(inner.core):
             least = (excess[broken] / (excess + room)[broken]).max()
             share = min(exact.root_above(least**2, 8), exact.fmpq(1))
             return step.upper(Factored.of_matrix(point.core + (inner.core - point.core) * share))

@@ -161,6 +161,8 @@ def is_psd(values: Exact) -> bool:
     """True only if it is exactly so. Elimination in balls decides, unless a pivot may be zero."""
     checkpoint()
     whole = integers(values)[0]
+    if (whole != whole.T).any():
+        return False
     with precision(2 * max((n.bit_length() for n in whole.flat), default=0) + 8 * len(whole) + 64):
         rest = balls(whole)
         while len(rest) and rest[0, 0] > 0:

@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 import sys
-from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 from math import lcm
 from operator import mul, sub
@@ -85,6 +85,12 @@ def listed(value: Any, name: str, count: int | None = None) -> list[Any]:
     return value
 
 
+def integer(text: str) -> int:  # in halves, as int() refuses long text
+    if (half := len(text) // 2) < 300:
+        return int(text)
+    return integer(text[:-half]) * 10**half + integer("-" * (text[0] == "-") + text[-half:])
+
+
 def table(value: Any, name: str, height: int, width: int) -> tuple[Rows, int]:
     """Rows of numbers, as integers over their common denominator."""
     texts = joined(listed(row, f"each row of {name}", width) for row in listed(value, name, height))
@@ -92,11 +98,11 @@ def table(value: Any, name: str, height: int, width: int) -> tuple[Rows, int]:
     require(legible, f'each number in {name} must be text such as "12" or "-3/8"')
     afford(len(texts), 7 * max(map(len, texts)))
     ratios = [(top, bottom or "1") for top, _, bottom in (text.partition("/") for text in texts)]
-    bottoms, unit = {text: int(Decimal(text)) for text in {bottom for _, bottom in ratios}}, 1
-    for bottom in bottoms.values():
-        afford(len(texts), 2 * (unit := lcm(unit, bottom)).bit_length(), len(texts))
-    factors = {text: unit // bottom for text, bottom in bottoms.items()}
-    return cut([int(Decimal(top)) * factors[bottom] for top, bottom in ratios], width), unit
+    bottoms, unit = {bottom for _, bottom in ratios}, 1
+    for bottom in bottoms:
+        afford(len(texts), 2 * (unit := lcm(unit, integer(bottom))).bit_length(), len(texts))
+    factors = {bottom: unit // integer(bottom) for bottom in bottoms}
+    return cut([integer(top) * factors[bottom] for top, bottom in ratios], width), unit
 
 
 def number(value: Any, name: str) -> Fraction:
@@ -109,7 +115,7 @@ def read_views(views: Any, pairs: Any) -> tuple[Rows, int, list[int], Rows]:
     """(The rows that pairs use, their views side by side; denominator; widths; pairs in those.)"""
     n = len(listed(listed(views, "views")[0], "a view"))
     ends = joined(listed(pair, "a pair", 2) for pair in listed(pairs, "pairs"))
-    require(all(type(i) is int and 0 <= i < n for i in ends), "a pair's row is out of range")
+    require(all(type(i) is int and 0 <= i < n for i in ends), "a pair must hold row numbers")
     place = {i: rank for rank, i in enumerate(set(ends))}
     shaped = [(view, len(listed(listed(view, "a view", n)[ends[0]], "a row"))) for view in views]
     rows = [joined(listed(view[i], "a view's row", width) for view, width in shaped) for i in place]
@@ -125,6 +131,7 @@ def check_step(problem: Any, point: Any, dual: Any, ray: bool) -> Found:
     C, K, d, P = 0 if hard else number(problem["C"], "C"), len(widths), widths[0], len(pairs)
     require(all(type(s) is int and s**2 == 1 for s in listed(y, "labels", P)), "labels are 1 or -1")
     require(set(widths) == {d} and alpha <= 1, "the views' widths differ, or alpha is above 1")
+    afford(d**3 // 12, 16 * d)  # the least that the slack's test can cost
     classes, X = [(1, mu, alpha * C), (-1, beta, (1 - alpha) * C)], cut(joined(samples), d)
     lower, upper = Fraction(0), None
     if point is not None:  # M = L N L'
@@ -169,6 +176,8 @@ def check_lasso(problem: Any, point: Any, dual: Any, ray: bool) -> Found:
     source = "kernels" if "kernels" in problem else "views pairs"
     _, z, lam, given, *pairs = fields(problem, "problem", f"kind z lam {source}")
     N, V, lam = len(listed(z, "z")), len(listed(given, source.split()[0])), number(lam, "lam")
+    (A, norms), ([z], z_unit) = fields(point, "point", "A norms"), table([z], "z", 1, N)
+    (A, a_unit), ([t], t_unit) = table(A, "A", N, V), table([norms], "norms", 1, N)
     if source == "kernels":
         rows, unit = table(joined(listed(K, "a kernel", N) for K in given), "kernels", V * N, N)
     else:
@@ -177,8 +186,6 @@ def check_lasso(problem: Any, point: Any, dual: Any, ray: bool) -> Found:
         columns = iter(flip([list(map(sub, X[i], X[j])) for i, j in pairs]))
         blocks = (flip([next(columns) for _ in range(width)]) for width in widths)
         rows, unit = [[dot(u, v) ** 2 for v in U] for U in blocks for u in U], root**4
-    (A, norms), ([z], z_unit) = fields(point, "point", "A norms"), table([z], "z", 1, N)
-    (A, a_unit), ([t], t_unit) = table(A, "A", N, V), table([norms], "norms", 1, N)
     (theta, d_unit), Ks, scale = table(dual, "dual", N, V), cut(rows, N), unit * a_unit
     afford(V * N * (N + 30), size(rows, [z, t, *A, *theta], [[scale, z_unit, t_unit]]), V * N)
     short = (t[n] >= 0 and (t[n] * a_unit) ** 2 >= dot(a, a) * t_unit**2 for n, a in enumerate(A))
@@ -211,7 +218,7 @@ def check(content: bytes) -> dict[str, str]:
     require(small, f"the file is past the limit of {MOST_BYTES:,} bytes or {MOST_VALUES:,} values")
     document = json.loads(content, object_pairs_hook=unique)
     require(type(document) is dict and document.get("format") == "cvxmetric-proof", "not a proof")
-    require(repr(document.get("version")) == "1", "this checker reads only version 1")
+    require(repr(document.get("version")) == "1", "the version must be the integer 1")
     *_, problem, low, high, point, dual = fields(document, "the file", KEYS)
     kind = type(problem) is dict and problem.get("kind")
     require(kind in ("MetricStep", "GroupLasso"), "the kind must be MetricStep or GroupLasso")

@@ -105,7 +105,8 @@ def of_floats(posed: ExactProblem, x: Array, dual: Any, bits: int) -> Enclosure:
         guess = exact.rationals(np.zeros(posed.shape) if dual is None else dual)
         return Enclosure(posed.lower(guess, bits), posed.upper(exact.rationals(x), bits))
     guess = exact.rationals(np.zeros(len(posed.pairs)) if dual is None else dual)
-    upper = posed.upper(Factored.of_matrix(exact.rationals(x)))
+    M = exact.rationals(x)
+    upper = posed.upper(Factored.of_matrix(M if exact.is_psd(M) else M * 0))
     return Enclosure(posed.as_ray(guess) or posed.lower(guess, bits), upper)
 
 

@@ -141,6 +141,35 @@ def test_the_test_for_psd_agrees_with_plain_elimination(entries, shift):
         assert checker.is_psd(matrix.tolist()) == (pivots(exact(matrix.astype(float))) is not None)
 
 
+@given(st.integers(-(10**3000), 10**3000), st.integers(0, 1000))
+def test_long_integers_are_read_exactly(n, zeros):
+    assert checker.integer("-" * (n < 0) + "0" * zeros + str(abs(n))) == n
+    assert checker.integer(str(n * 10**zeros + 1)) == n * 10**zeros + 1
+
+
+def claim_on(rows, pairs):
+    """A true claim about an M-step on these rows."""
+    data = {"views": [rows], "pairs": pairs, "labels": [1] * len(pairs)}
+    document = sample("eq4") | {"lower": "0", "upper": "inf", "point": None}
+    return document | {"problem": document["problem"] | data, "dual": ["0"] * len(pairs)}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["1"] * 3000, ["2"] * 3000],
+        [[f"1/{10**9 + n}"] for n in range(20_000)],
+        [["1/" + "7" * 70_000 + str(n)] for n in range(1, 60)],
+    ],
+    ids=["wide", "many denominators", "long denominators"],
+)
+def test_costly_data_is_refused_before_any_product(rows, monkeypatch):
+    assert check(claim_on([["1"], ["2"]], [[0, 1]]))["proved"] == "0 <= optimum <= inf"
+    monkeypatch.setattr(checker, "times", None)
+    with pytest.raises(ValueError, match="too large to check"):
+        check(claim_on(rows, [[n, n - 1] for n in range(1, len(rows))]))
+
+
 @pytest.mark.parametrize("name", CLAIMS)
 def test_a_wrong_type_anywhere_is_refused_without_a_crash(name):
     document = sample(name)
@@ -169,7 +198,7 @@ def test_a_wrong_type_anywhere_is_refused_without_a_crash(name):
         (b"\x89PNG\r\n", "decode"),
         (b"[" * 100_000, "recursion"),
         (b"[1]", "not a proof"),
-        (b'{"format": "cvxmetric-proof", "version": 2}', "only version 1"),
+        (b'{"format": "cvxmetric-proof", "version": 2}', "version must be the integer 1"),
         (b'{"format": "cvxmetric-proof", "format": 1}', "twice"),
         (b"[" + b"0," * 5_000_000, "past the limit"),
         (json.dumps(sample("eq4") | {"lower": "9" * 10**6}).encode(), "too large to check"),
