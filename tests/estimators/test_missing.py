@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -87,20 +88,21 @@ def test_every_way_to_leave_a_view_out_means_the_same(holed, y):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [cm.HM3L, cm.MTSRML])
 def test_it_beats_filling_in_the_means(method):
+    """The gain is about 0.01, which is the noise of one fold. So every sample is tested twice."""
     data, rng = cm.load("handwritten"), np.random.default_rng(0)
     absent = rng.random((2_000, 6)) < 0.3
     absent[absent.all(axis=1), 0] = False
-    X, train = np.where(np.repeat(absent, data.widths, axis=1), np.nan, data.X), slice(0, None, 3)
-    scores = [
-        make_pipeline(*steps, KNeighborsClassifier(1))
-        .fit(X[train], data.y[train])
-        .score(X[1::3], data.y[1::3])
+    X = np.where(np.repeat(absent, data.widths, axis=1), np.nan, data.X)
+    thirds = np.arange(2_000) % 3
+    folds = [(np.flatnonzero(thirds == k), np.flatnonzero(thirds != k)) for k in range(3)]
+    predicted, filled = (
+        cross_val_score(make_pipeline(*steps, KNeighborsClassifier(1)), X, data.y, cv=folds)
         for steps in (
             [method(data.widths, missing_views=True, random_state=0)],
             [SimpleImputer(), method(data.widths, random_state=0)],
         )
-    ]
-    assert scores[0] >= scores[1]
+    )
+    assert predicted.mean() >= filled.mean()
 
 
 def test_sparse_text_with_gaps_stays_sparse(X, y):
