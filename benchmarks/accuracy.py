@@ -16,7 +16,6 @@ import math
 import statistics
 import sys
 import time
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +56,6 @@ class Cell(NamedTuple):
     tuned: bool = False
 
 
-@lru_cache(maxsize=1)
 def load(source: str) -> tuple[list[np.ndarray], np.ndarray]:
     data = cm.load(source)
     return data.views, np.unique(data.y, return_inverse=True)[1]
