@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.group_lasso import evaluation
-from cvxmetric.formulations.operators.kernels import Kernels, row_norms
+from cvxmetric.formulations.operators.kernels import READ_COST, Kernels, row_norms
 from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
 from cvxmetric.formulations.verified.ball import Ball
 from cvxmetric.formulations.verified.kernels import DoubletKernel, GivenKernel, VerifiedKernel
@@ -106,6 +106,15 @@ class GroupLasso(VerifiedProblem):
     def shape(self) -> tuple[int, int]:
         """The shape of A and of theta: (doublets, views)."""
         return len(self.z), len(self.kernels or self.views or ())
+
+    @property
+    def product_flops(self) -> float:
+        """About those of a product with the kernels, known before any is formed."""
+        doublets, views = self.shape
+        if self.views is None:
+            return READ_COST * views * doublets**2
+        widths = (view.shape[1] for view in self.views)
+        return sum(3 * doublets * w * (min(w, doublets) + 2 * READ_COST) for w in widths)
 
     @cached_property
     def operator(self) -> Kernels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import sparse
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
+from cvxmetric.formulations.operators.moments import features
 
 STORED_ENTRIES = 1 << 25  # what all views together may keep beyond the data: 256 MiB
 READ_COST = 24  # streaming a number from memory, in the flops of a matrix product
@@ -20,6 +21,11 @@ SPARSE_SET_UP = 2e7  # the fixed cost of a few calls to scipy.sparse
 STRIP = 128  # rows of a half-stored kernel that are formed and read together
 EXPECTED_PRODUCTS = 20  # over which the cost of storing a kernel is spread
 NARROW = 64  # features, below which sorting doublets by sign costs more than the flops it saves
+
+
+def tiles(count: int, width: int) -> Iterator[slice]:
+    """Slices of rows so few that they and their product with a matrix stay in the nearer cache."""
+    return chunks(count, 4 * width, least=max(2 * width, 256))
 
 
 def binary_unit(values: Array) -> float:
@@ -133,9 +139,10 @@ class HalfKernel(DoubletKernel):
 class FeatureKernel(DoubletKernel):
     """(K a)_i = u_i' D u_i with D = sum_j a_j u_j u_j'. Suits views with few features."""
 
-    def __init__(self, differences: Differences) -> None:
-        self.differences = differences
-        self.lengths = differences.traces()
+    def __init__(self, differences: Differences, keep: bool = False) -> None:
+        self.given = differences
+        self.differences = Differences(differences.vectors(slice(None))) if keep else differences
+        self.lengths = self.differences.traces()
         self.cost = self.cost_of(len(differences), differences.side)
         self.rank = math.comb(differences.side + 1, 2)  # at most
 
@@ -154,9 +161,9 @@ class FeatureKernel(DoubletKernel):
                 product[part] = a[used] @ self.columns(used, part)
             return product
         metric = self._metric(a, used)
-        for part in chunks(len(a), width, least=width):
+        for part in tiles(len(a), width):
             vectors = self._vectors(part)
-            product[part] = np.einsum("pi,pi->p", vectors @ metric, vectors)
+            np.vecdot(vectors @ metric, vectors, out=product[part])
         return product
 
     def _metric(self, a: Array, used: Indices) -> Array:
@@ -164,7 +171,7 @@ class FeatureKernel(DoubletKernel):
         if width >= NARROW:
             return self.differences.weighted_sum(a)
         metric, dense = np.zeros((width, width)), 2 * len(used) > len(a)
-        for part in chunks(len(a) if dense else len(used), width):
+        for part in tiles(len(a) if dense else len(used), width):
             rows = part if dense else used[part]
             vectors = self._vectors(rows)
             metric += (vectors.T * a[rows]) @ vectors
@@ -174,14 +181,16 @@ class FeatureKernel(DoubletKernel):
         inner = self._vectors(chosen) @ self._vectors(part).T
         return np.square(inner, out=inner)
 
+    def column_tiles(self, chosen: Indices) -> Iterator[Array]:
+        """`columns`, a few hundred doublets at a time."""
+        others = self._vectors(chosen).T.copy()
+        for part in chunks(len(self.lengths), 6 * len(chosen), least=256):
+            inner = self._vectors(part) @ others
+            yield np.square(inner, out=inner).T
+
     def features(self, rows: slice | Indices) -> Array:
         """These rows of the F with K = F F': the upper triangle of each u_i u_i'."""
-        coordinates = self._vectors(rows).T.copy()
-        first, second = np.triu_indices(len(coordinates))
-        products = coordinates[first]
-        products *= coordinates[second]
-        products *= np.where(first == second, 1.0, math.sqrt(2))[:, None]
-        return products.T
+        return features(self._vectors(rows))
 
 
 class SampleKernel(DoubletKernel):
@@ -289,6 +298,4 @@ def _cheapest(
             return HalfKernel(vectors)
         inner = vectors @ vectors.T
         return StoredKernel(np.square(inner, out=inner))
-    if count * width <= allowance:
-        differences = Differences(differences.vectors(slice(None)))
-    return FeatureKernel(differences)
+    return FeatureKernel(differences, keep=count * width <= allowance)

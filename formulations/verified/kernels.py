@@ -155,11 +155,11 @@ class DoubletKernel(VerifiedKernel):
         metric = np.zeros((self.width, self.width))
         for sign in (1.0, -1.0):
             own = np.flatnonzero(sign * v > 0)
-            for part in chunks(len(own), self.width, least=self.width):
+            for part in chunks(len(own), 4 * self.width, least=max(2 * self.width, 256)):
                 u = self._vectors(used[own[part]]) * np.sqrt(sign * v[own[part]])[:, None]
                 metric += sign * (u.T @ u)
         values = np.empty(len(rows))
-        for part in chunks(len(rows), self.width, least=256):
+        for part in chunks(len(rows), 4 * self.width, least=256):
             u = self._vectors(rows[part])
             values[part] = np.vecdot(u @ metric, u)
         return values, self._sizes

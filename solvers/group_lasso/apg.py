@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
@@ -96,6 +97,9 @@ class APG(Solver):
     def name(self) -> str:
         return "apg"
 
+    def threads(self, problem: GroupLasso) -> AbstractContextManager[object]:
+        return blas_threads_for(problem.product_flops, only_numpy=True)
+
     def _on(self, setting: bool | None) -> bool:
         return self.step is None if setting is None else setting
 
@@ -105,10 +109,10 @@ class APG(Solver):
             return
         start = problem.initial_point() if request.x is None else request.x
         with request.building():
-            rows, barred = Rows(problem), np.zeros(len(start), dtype=bool)
+            rows, barred = Rows(problem, request), np.zeros(len(start), dtype=bool)
             if self._on(self.working_set):
                 point = rows.stacked(start.T * rows.unit)
-                self._renew(rows, rows.measured(point, point)[0], start.any(axis=1), barred)
+                self._renew(rows, rows.measured(point, point)[0], start, barred)
             steps = Momentum(rows, start, self.step, self.restart, self._on(self.precondition))
         history, at_zero = Anderson(), problem.shape[1] * float(problem.z @ problem.z)
         check_at, marked_gap, marked_at, work = SAMPLE_EVERY, math.inf, 0, 0.0
@@ -116,7 +120,6 @@ class APG(Solver):
             sample = steps.advance()
             if self._on(self.extrapolate) and iteration % SAMPLE_EVERY == 0:
                 history.add(*sample)
-            request.passes = rows.passes
             if iteration < check_at:
                 yield partial(self._candidate, rows, steps.A, history, request.tol)
                 continue
@@ -140,15 +143,14 @@ class APG(Solver):
             if ended:
                 return
             V = rows.whole(steps.V[0])
-            if self._renew(rows, estimate, A.any(axis=1) | V.any(axis=1), barred):
+            if self._renew(rows, estimate, np.hstack([A, V]), barred):
                 steps.resume(A, V)
                 history = Anderson()
 
     def _candidate(self, rows: Rows, point: Array, history: Anderson, tol: float) -> Candidate:
         """The passes that it takes are the judge's, not the method's."""
-        passes = rows.passes
-        dual = rows.measured(point, self._dual_point(rows, point, history, tol))[1]
-        rows.passes = passes
+        with rows.passes.uncounted():
+            dual = rows.measured(point, self._dual_point(rows, point, history, tol))[1]
         return Candidate(rows.whole(point[0]), dual)
 
     def _dual_point(self, rows: Rows, point: Array, history: Anderson, tol: float) -> Array:
@@ -160,17 +162,17 @@ class APG(Solver):
                 best = min([best, projected(rows, best)], key=gap)
         return best
 
-    def _renew(self, rows: Rows, estimate: Estimate, used: Array, barred: Array) -> bool:
-        """Let rows leave and enter, if that pays. `used` and `barred` mark rows of the problem."""
+    def _renew(self, rows: Rows, estimate: Estimate, points: Array, barred: Array) -> bool:
+        """Let rows leave and enter, if that pays. Rows that the points use must stay."""
         problem, present = rows.problem, rows.indices
         if self.screening:
             barred |= estimate.proved_zero(problem.operator.column_norms, np.arange(len(barred)))
         keep, new = ~barred[present], present[:0]
         if self._on(self.working_set):
-            keep, new = _working_set(rows, estimate, used, barred)
+            keep, new = _working_set(rows, estimate, np.asarray(points.any(axis=1)), barred)
         leaving = np.count_nonzero(~keep) > LEAVING * len(keep)
         reduces = self.screening or self._on(self.working_set)
-        to_grams = reduces and rows.grams is None and rows.suit_grams(np.count_nonzero(keep))
+        to_grams = reduces and rows.grams is None and rows.suit_grams(int(keep.sum()))
         if not (len(new) or (keep.any() and (leaving or to_grams))):
             return False
         rows.replace(keep, new)
@@ -185,7 +187,7 @@ def _working_set(
     excess = np.where(barred, -math.inf, estimate.reach - problem.lam / 2) / (
         problem.lam / 2 or 1.0
     )
-    wanted, size = used & ~barred, np.count_nonzero(used)
+    wanted, size = used & ~barred, int(used.sum())
     if rows.grams is not None or len(present) < len(used):
         wanted[present[excess[present] > -pricing.NEAR]] = True
     excess[wanted] = -math.inf

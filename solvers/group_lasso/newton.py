@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.solvers.group_lasso.search import ROUNDING, Search
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
+from cvxmetric.solvers.threads import blas_threads_for
 
 SMALLEST_SAFE_RATIO = 1e-10  # of lam to lam_max; below it rounding may stop the first steps
 
@@ -52,6 +54,9 @@ class Newton(Solver):
     @property
     def name(self) -> str:
         return "newton"
+
+    def threads(self, problem: GroupLasso) -> AbstractContextManager[object]:
+        return blas_threads_for(max(problem.product_flops, problem.shape[0] ** 3 / 3))
 
     def iterates(self, problem: GroupLasso, request: Request) -> Generator[Iterate, None, str]:
         if problem.lam >= problem.lam_max:

@@ -6,31 +6,37 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import blas
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import READ_COST, STORED_ENTRIES, Kernels
+from cvxmetric.solvers.group_lasso.passes import Passes
 from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
+from cvxmetric.solvers.solver import Request
+
+SYMMETRIC_ROWS = 128  # from here on, reading half of each Gram matrix pays for a call a view
 
 
 class Rows:
     """Products go through the kernels or, for few enough rows, through their Gram matrices.
 
     Points are views x rows. Kernels and mu = lam / 2 are divided by `unit`, and A is multiplied
-    by it. `passes` counts the entries of kernels or Gram matrices used, in units of all kernels.
+    by it.
     """
 
-    def __init__(self, problem: GroupLasso) -> None:
-        self.problem = problem
-        self.set = WorkingSet(problem.operator, problem.shape[0], cached=0)
+    def __init__(self, problem: GroupLasso, request: Request | None = None) -> None:
+        self.problem, self.passes = problem, Passes(problem.shape[0], request)
+        self.set = WorkingSet(problem.operator, self.passes, cached=0)
         self.unit = self.set.unit
         self.mu = problem.lam / 2 / self.unit
-        self.passes = 0.0
         self._take(np.arange(problem.shape[0]))
 
     def _take(self, indices: Indices) -> None:
         self.indices = indices
+        # BLAS reads half of a symmetric matrix, if that is in one piece.
+        self._whole_grams = None if self.grams is None else np.ascontiguousarray(self.grams)
         self.targets = self.problem.target_correlations[indices].T.copy() / self.unit
 
     def __len__(self) -> int:
@@ -49,11 +55,15 @@ class Rows:
         """A on top of its correlations K' (z - K A)."""
         both = np.empty((2, *A.shape))
         both[0] = A
-        if (grams := self.grams) is None:
+        if (grams := self._whole_grams) is None:
             both[1] = self._correlations(A)[1][self.indices].T / self.unit
         else:
-            self.passes += (len(self) / self.problem.shape[0]) ** 2
-            np.subtract(self.targets, (grams @ A[:, :, None])[:, :, 0], out=both[1])
+            self.passes.add(len(self), len(self))
+            if len(self) < SYMMETRIC_ROWS:
+                fitted = (grams @ A[:, :, None])[:, :, 0]
+            else:
+                fitted = [blas.dsymv(1.0, gram.T, a) for gram, a in zip(grams, A, strict=True)]
+            np.subtract(self.targets, fitted, out=both[1])
         return both
 
     def whole(self, A: Array) -> Array:
@@ -63,7 +73,7 @@ class Rows:
         return whole
 
     def _correlations(self, A: Array) -> tuple[Array, Array]:
-        self.passes += 2
+        self.passes.add(columns=self.problem.shape[0] + len(self))
         residuals = self.problem.z[:, None] - self.problem.operator.apply(self.whole(A))
         return residuals, self.problem.operator.adjoint(residuals)
 
@@ -83,7 +93,7 @@ class Rows:
         if (grams := self.grams) is not None:
             sums = np.array([np.abs(gram).sum(axis=1) for gram in grams])
         else:
-            self.passes += 2
+            self.passes.add(columns=self.problem.shape[0] + len(self))
             spread = self._magnitudes.apply(self.whole(np.ones_like(self.targets)))
             sums = np.abs(self._magnitudes.adjoint(spread)[self.indices].T.copy()) / self.unit
         # A column of zeros takes any step.
@@ -105,10 +115,9 @@ class Rows:
         """Keep the marked rows, in any order, and add new ones."""
         indices = np.concatenate([self.indices[keep], new])
         if not self.suit_grams(len(indices)):
-            self.set = WorkingSet(self.problem.operator, self.problem.shape[0], cached=0)
+            self.set = WorkingSet(self.problem.operator, self.passes, cached=0)
             return self._take(indices)
         if self.grams is None:
             keep, new = keep[:0], indices
         self.set.replace(keep, new)
-        self.passes += len(new) * len(indices) / self.problem.shape[0]
         return self._take(self.set.rows)

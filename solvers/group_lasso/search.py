@@ -15,6 +15,7 @@ from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import READ_COST, row_norms
 from cvxmetric.solvers.group_lasso import pricing
 from cvxmetric.solvers.group_lasso.admm import admm, first_weights, weights_near
+from cvxmetric.solvers.group_lasso.passes import Passes
 from cvxmetric.solvers.group_lasso.ridge import Factors, Fit, Ridge
 from cvxmetric.solvers.group_lasso.screening import Estimate
 from cvxmetric.solvers.group_lasso.shrinkage import lengths
@@ -28,6 +29,7 @@ NEARLY_ALL = 0.8  # of the rows; from here on, taking the rest costs less than a
 MOST_STEPS = 8  # in a round
 SETTLED = 0.1  # with no violation above this, a round aims at the final accuracy
 DEAR_PRODUCT = 1e8  # flops; about three Newton steps on a small set
+CHEAP_ROWS = 64  # that may enter where only the measuring is dear; 128 took more rounds
 ROUGH = 0.02  # ADMM's error in the rounds before, at which its support is about right
 ADMM_FLOPS = 1e7  # of a Newton step; below it, ADMM's many steps cost more in calls than they save
 ADMM_TRIES = 2  # rounds in which it may disappoint: the first may only have had poor penalties
@@ -44,11 +46,12 @@ class Search:
     ) -> None:
         self.problem, self.tol = problem, request.tol
         doublets = problem.shape[0]
-        self.set = WorkingSet(problem.operator, doublets)
+        self.set = WorkingSet(problem.operator, Passes(doublets, request))
         self.mu = problem.lam / 2 / self.set.unit
         A = self._usable(start)
         # Residuals are updated, not recomputed, so the dual keeps digits that A cannot hold.
         self.residuals = self.dual = problem.residuals(A)  # the dual is theta / 2
+        self.set.passes.add(columns=int(A.any(axis=1).sum()))
         self.surplus = 0.0  # |residuals|^2 - |dual|^2
         self.A = A * self.set.unit
         self.weights = row_norms(self.A) / self.mu
@@ -111,9 +114,17 @@ class Search:
         wanted = used | (estimate.reach > self.problem.lam / 2)
         return bool(used.sum() >= 0.98 * limit and wanted.sum() > limit)
 
+    @property
+    def _only_measuring_is_dear(self) -> bool:
+        return self.set.by_moments and self.problem.operator.cost > DEAR_PRODUCT
+
+    def _adjoint(self, theta: Array) -> Array:
+        self.set.passes.add()
+        return self.problem.operator.adjoint(theta)
+
     def _measure(self) -> tuple[Array, Estimate]:
         """K' dual in the problem's units, and the gap."""
-        correlations = self.problem.operator.adjoint(self.dual)
+        correlations = self._adjoint(self.dual)
         A = self.A[self.weights > 0] / self.set.unit
         return correlations, Estimate.of(self.problem, A, self.dual, correlations, self.surplus)
 
@@ -123,7 +134,7 @@ class Search:
         rows = self.set.rows
         own = dual = correlations[rows].T.copy() / self.set.unit
         if self.dual is not self.residuals:
-            own = self.problem.operator.adjoint(self.residuals)[rows].T.copy() / self.set.unit
+            own = self._adjoint(self.residuals)[rows].T.copy() / self.set.unit
         ridge = Ridge(self.set, self.A[rows].T.copy(), own, self.mu)
         with blas_threads_for(len(rows) ** 3 / 3):
             large = self.problem.shape[1] * len(rows) ** 3 >= ADMM_FLOPS
@@ -169,8 +180,10 @@ class Search:
         weights = self.weights[self.set.rows]
         fit = ridge.fit(weights) if self.factors is None else ridge.fit_with(weights, self.factors)
         # The set may be complete already. Where measuring is dear, that is worth a few steps.
-        dear = self.problem.operator.cost > DEAR_PRODUCT and outside < 1
-        goal = self.tol / 2 if outside <= SETTLED or dear else outside / 2
+        dear = self.problem.operator.cost > DEAR_PRODUCT
+        goal = self.tol / 2 if outside <= SETTLED or (dear and outside < 1) else outside / 2
+        if self._only_measuring_is_dear:
+            goal = min(goal, SETTLED)
         for _ in range(MOST_STEPS):
             if fit is None or (better := newton_step(ridge, fit, goal)) is None:
                 break
@@ -186,15 +199,12 @@ class Search:
         self.barred[rows] |= estimate.proved_zero(self.set.column_norms(), rows)
 
         wanted = self.weights > 0
-        size = np.count_nonzero(wanted)
+        size = int(wanted.sum())
         excess = np.where(
             wanted | self.barred, -math.inf, estimate.reach / (self.problem.lam / 2) - 1
         )
-        count = (
-            max(pricing.FEWEST_ROWS, int(GROWTH * size))
-            if size
-            else pricing.first_rows(self.problem)
-        )
+        fewest = CHEAP_ROWS if self._only_measuring_is_dear else pricing.FEWEST_ROWS
+        count = max(fewest, int(GROWTH * size)) if size else pricing.first_rows(self.problem)
         wanted[pricing.entering(self.problem, excess, min(count, room - size))] = True
 
         near = rows[excess[rows] > -pricing.NEAR]

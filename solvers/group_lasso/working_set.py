@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.kernels import Kernels, binary_unit
 from cvxmetric.solvers.group_lasso.columns import SPARE_ROOM, Columns
+from cvxmetric.solvers.group_lasso.passes import Passes
 
 STEP_ENTRIES = 1 << 29  # 4 GiB: a Newton step holds three square matrices a view, and five more
 CACHED_ENTRIES = 1 << 26  # kernel columns are kept up to 512 MiB, and recomputed beyond
@@ -18,9 +19,13 @@ ORDINARY_UNIT = 1e6  # kernels this near to 1 are far from overflow, and are not
 
 
 class WorkingSet:
-    """G_m = K_m[:, rows]' K_m[:, rows] for every view, with the kernels divided by `unit`."""
+    """G_m = K_m[:, rows]' K_m[:, rows] for every view, with the kernels divided by `unit`.
 
-    def __init__(self, kernels: Kernels, n_doublets: int, cached: int = CACHED_ENTRIES) -> None:
+    It books its products with kernels and Gram matrices on a count of passes.
+    """
+
+    def __init__(self, kernels: Kernels, passes: Passes, cached: int = CACHED_ENTRIES) -> None:
+        self.passes, n_doublets = passes, passes.n_doublets
         unit = binary_unit(np.array(kernels.largest_entry))
         self.unit = 1.0 if 1 / ORDINARY_UNIT < unit < ORDINARY_UNIT else unit
         views = len(kernels.each)
@@ -36,6 +41,11 @@ class WorkingSet:
     @property
     def diagonals(self) -> Array:
         return np.einsum("mii->mi", self.grams)
+
+    @property
+    def by_moments(self) -> bool:
+        """Whether a row enters at a cost that is free of the number of doublets."""
+        return all(columns.moments is not None for columns in self._columns)
 
     def column_norms(self) -> Array:
         """For each row, the greatest length of its column in any view, in the problem's units."""
@@ -53,11 +63,13 @@ class WorkingSet:
         """G_m times row m of the views x rows coefficients."""
         size = len(self.rows)
         used = np.flatnonzero(coefficients.any(axis=0))
+        self.passes.add(size, len(used))
         rows = used if 4 * len(used) < size else slice(size)
         return (coefficients[:, None, rows] @ self._gram[:, rows, :size])[:, 0]
 
     def apply(self, coefficients: Array) -> Array:
         """K_m[:, rows] times row m of the coefficients, as doublets x views."""
+        self.passes.add(columns=len(self.rows))
         views = zip(self._columns, coefficients, strict=True)
         return np.column_stack([columns.times(self.rows, a) for columns, a in views])
 
@@ -68,8 +80,9 @@ class WorkingSet:
         kept, size = len(order), len(self.rows)
         self._make_room(kept, size)
         for gram, columns in zip(self._gram, self._columns, strict=True) if len(new) else ():
-            gram[kept:size, :size] = products = columns.extend(self.rows, kept)
-            gram[:kept, kept:size] = products[:, :kept].T
+            columns.extend(self.rows, kept, gram[kept:size, :size])
+            gram[:kept, kept:size] = gram[kept:size, :kept].T
+        self.passes.add(columns=size * len(new))
         return order
 
     def _close_holes(self, keep: NDArray[np.bool_]) -> Indices:

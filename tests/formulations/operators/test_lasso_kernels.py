@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
+from cvxmetric.formulations.operators import moments
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.kernels import (
     FeatureKernel,
@@ -14,12 +15,14 @@ from cvxmetric.formulations.operators.kernels import (
     StoredKernel,
 )
 from cvxmetric.solvers.group_lasso import columns
+from cvxmetric.solvers.group_lasso.passes import Passes
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 
 FORMS = {
     "stored": lambda view, pairs, K: StoredKernel(K),
     "half": lambda view, pairs, K: HalfKernel(view[pairs[:, 0]] - view[pairs[:, 1]]),
     "features": lambda view, pairs, K: FeatureKernel(Differences(view[:, None], pairs)),
+    "kept features": lambda view, pairs, K: FeatureKernel(Differences(view[:, None], pairs), True),
     "samples": lambda view, pairs, K: SampleKernel(view - view.mean(axis=0), pairs),
 }
 
@@ -78,13 +81,35 @@ def test_short_doublets_between_distant_samples_keep_their_digits():
     assert problem.lam_max == pytest.approx(2 * ((u @ u.T) ** 2).sum(axis=0).max(), rel=1e-12)
 
 
+@pytest.mark.parametrize("size", [1e-60, 1.0, 1e30])
+@pytest.mark.parametrize("apart", [0, 1e6])  # far clusters, within which the pairs are short
+def test_moments_through_the_samples_are_those_of_the_differences(size, apart):
+    rng = np.random.default_rng(0)
+    view = rng.normal(size=(601, 4)) * [1, 1e-5, 30, 0] + 1e3
+    view[:600:2] += apart
+    view[600] = 1e20  # in no pair
+    view, pairs = (
+        size * view,
+        2 * rng.integers(300, size=(9_000, 2)) + rng.integers(2, size=(9_000, 1)),
+    )
+    F = moments.features((view[pairs[:, 0]] - view[pairs[:, 1]]) / size**0.5)
+    found = moments.moments(Differences(view[:, None], pairs), size**2)
+    lengths = np.linalg.norm(F, axis=0) + size * 1e-100
+    assert (np.abs(found - F.T @ F) <= 1e-12 * np.outer(lengths, lengths)).all()
+    assert (moments._by_samples(view, pairs, 1 / size) is None) == (apart > 0)
+
+
 @pytest.mark.parametrize("cached_columns", [0, 10, 300])
-def test_a_working_set_stays_exact_as_rows_come_and_go(form, cached_columns, monkeypatch):
+@pytest.mark.parametrize("cheap_width", [0, 32])
+def test_a_working_set_stays_exact_as_rows_come_and_go(
+    form, cached_columns, cheap_width, monkeypatch
+):
+    monkeypatch.setattr(columns, "CHEAP_WIDTH", cheap_width)
     monkeypatch.setattr(columns, "BLOCK_ENTRIES", 1)
     kernel, K = form
     rng = np.random.default_rng(0)
-    rows = WorkingSet(Kernels([kernel]), 300, cached=300 * cached_columns)
-    for count in (3, 6, 0, 40, 5):  # from 11 rows on, the narrow view goes by its moments
+    rows = WorkingSet(Kernels([kernel]), Passes(300), cached=300 * cached_columns)
+    for count in (3, 6, 0, 40, 5):  # once they are many, the narrow view goes by its moments
         new = rng.choice(np.setdiff1d(np.arange(300), rows.rows), count, replace=False)
         before, keep = rows.rows, rng.random(len(rows.rows)) < 0.7
         order = rows.replace(keep, new)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.estimators.pairs import random_pairs
-from cvxmetric.solvers.group_lasso import admm, working_set
+from cvxmetric.solvers.group_lasso import admm, columns, search, working_set
 from cvxmetric.validation.instances.from_data import lasso_from_data
 from cvxmetric.validation.instances.hostile import hostile_lasso
 
@@ -154,6 +154,20 @@ def test_a_working_set_saves_passes_over_the_data(make_lasso):
     assert 0 < better.trace[-1].passes < bare.trace[-1].passes / 5
 
 
+def test_the_posters_rule_takes_two_passes_an_iteration(make_lasso):
+    settings = cm.solvers.APG(step=1e-6, restart=False, screening=False)
+    with pytest.warns(cm.ConvergenceWarning):
+        trace = cm.solve(make_lasso(0.2), settings, max_iter=8, every=1).trace
+    assert np.diff([point.passes for point in trace[1:]]).tolist() == [2] * 7
+
+
+def test_newton_counts_its_products_and_its_gram_matrices():
+    # Two measurements of 1 pass, Gram matrices of 3, a move of 1, and some products with them.
+    solution = cm.solve(cm.GroupLasso([np.eye(3)] * 4, [3, -2, 1], 2), "newton")
+    assert solution.iterations == 1
+    assert 6 < solution.trace[-1].passes <= 12
+
+
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
 def test_every_choice_of_settings_reaches_the_optimum(make_lasso, flags):
     problem = make_lasso(0.1, doublets=60)
@@ -207,6 +221,17 @@ def test_admm_and_newton_steps_reach_the_same_point(make_lasso, widths):
     assert_allclose(problem.residuals(split.x), problem.residuals(plain.x), atol=1e-5)
 
 
+def test_many_doublets_of_few_samples_reach_the_same_optimum_by_moments(make_lasso, monkeypatch):
+    def problem():
+        return make_lasso(0.02, doublets=4_000, widths=(6, 9), samples=100)
+
+    monkeypatch.setattr(search, "DEAR_PRODUCT", 0)
+    by_moments = cm.solve(problem(), "newton", tol=1e-10)
+    monkeypatch.setattr(columns, "MOST_MOMENTS", 0)
+    by_columns = cm.solve(problem(), "newton", tol=1e-10)
+    assert by_moments.objective == pytest.approx(by_columns.objective, rel=2e-10)
+
+
 def test_newton_steps_take_over_when_admm_lingers(make_lasso, monkeypatch):
     problem = make_lasso(0.001, doublets=200, widths=(15, 20), samples=100)
     quick = cm.solve(problem, "newton")
@@ -241,6 +266,9 @@ def test_auto_hands_over_warm_when_the_support_outgrows_newton(make_lasso, monke
     assert (solution.status, solution.solver) == ("optimal", "newton, then apg")
     warm = cm.solve(problem, "apg", start=alone)
     assert solution.iterations == alone.iterations + warm.iterations
+    assert solution.trace[-1].passes == pytest.approx(
+        alone.trace[-1].passes + warm.trace[-1].passes
+    )
 
 
 @pytest.mark.parametrize("solver", OURS)

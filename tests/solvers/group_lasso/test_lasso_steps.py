@@ -13,6 +13,7 @@ from cvxmetric.solvers.group_lasso.admm import admm
 from cvxmetric.solvers.group_lasso.anderson import Anderson
 from cvxmetric.solvers.group_lasso.bounded import bounded_minimum
 from cvxmetric.solvers.group_lasso.duals import gap_on_rows, projected
+from cvxmetric.solvers.group_lasso.passes import Passes
 from cvxmetric.solvers.group_lasso.pricing import entering
 from cvxmetric.solvers.group_lasso.ridge import Ridge
 from cvxmetric.solvers.group_lasso.rows import Rows
@@ -30,7 +31,7 @@ def ridge():
     """Seven rows in two views, expanded about a random anchor; and the scaled kernels and z."""
     rng = np.random.default_rng(0)
     problem = cm.GroupLasso(rng.normal(size=(2, 7, 7)) / 2, rng.normal(size=7), 1.0)
-    rows = WorkingSet(problem.operator, 7)
+    rows = WorkingSet(problem.operator, Passes(7))
     rows.replace(np.empty(0, dtype=bool), np.arange(7))
     anchor = rng.normal(size=(2, 7))
     correlations = problem.operator.adjoint(problem.residuals(anchor.T / rows.unit)).T / rows.unit
