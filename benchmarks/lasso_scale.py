@@ -1,4 +1,4 @@
-"""The group lasso on many doublets, from arrays to a recomputed gap of 1e-6, on generated data.
+"""The group lasso on many doublets, from arrays to a recomputed gap of 1e-6.
 
 Each measurement has a process of its own, so that the peak memory is that measurement's.
 """
@@ -8,15 +8,17 @@ from __future__ import annotations
 import argparse
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from harness import in_fresh_process, peak_gib, print_header, print_row, timed
 from lasso_speed import solve_from_arrays
+from sklearn.datasets import load_digits
 
 import cvxmetric as cm
 from cvxmetric.validation.instances.from_data import lasso_from_data
 
-GROWTH_TARGET = 15
+GROWTH_TARGET = 12
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Measurement:
     gap: float
     support: int
     peak_gib: float  # of the whole process, imports and input included
+
+
+def cut_digits() -> cm.Dataset:
+    """scikit-learn's 1,797 digits in three views. Rare pixels make some samples far outliers."""
+    X, y = load_digits(return_X_y=True)
+    return cm.Dataset("digits", np.array_split(X, 3, axis=1), ["top", "middle", "bottom"], y)
 
 
 def narrow_views() -> cm.Dataset:
@@ -61,16 +69,23 @@ def cells(run: Measurement) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the doublets")
-    shrink = 10 if parser.parse_args().quick else 1
+    parser.add_argument("--data", nargs="+", help="only the first table, on these names or files")
+    options = parser.parse_args()
+    shrink = 10 if options.quick else 1
     shared = ["lam / lam_max", "doublets", "support", "status", "gap", "seconds", "peak GiB"]
 
     title = f"Ten times the doublets (target: at most {GROWTH_TARGET} times the time, in 2 GiB)"
-    print_header(title, [*shared, "growth"])
-    for ratio in (0.1, 0.01, 0.003):
+    print_header(title, ["data", *shared, "growth"])
+    cases = [("digits", cut_digits, 0.05), *(("generated", narrow_views, r) for r in (0.1, 0.003))]
+    if options.data:
+        cases = [(Path(name).stem, partial(cm.load, name), 0.05) for name in options.data]
+    for name, generate, ratio in cases:
         few, many = 5_000 // shrink, 50_000 // shrink
-        small, large = (in_fresh_process(measure, narrow_views, n, ratio, 5) for n in (few, many))
-        print_row(ratio, few, *cells(small), "")
-        print_row(ratio, many, *cells(large), large.seconds / small.seconds)
+        small, large = (in_fresh_process(measure, generate, n, ratio, 5) for n in (few, many))
+        print_row(name, ratio, few, *cells(small), "")
+        print_row(name, ratio, many, *cells(large), large.seconds / small.seconds)
+    if options.data:
+        return
 
     print_header("NUS-WIDE size (target: 0.1 lam_max in 4 GiB)", shared)
     for ratio in (0.1, 0.03):

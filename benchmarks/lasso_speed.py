@@ -1,140 +1,100 @@
-"""`solver="auto"` against SCS, Clarabel and celer, from arrays to a recomputed gap of 1e-6.
+"""The group lasso's solvers against their peers, from arrays to a recomputed gap of 1e-6.
 
 The conic solvers get the vectorised declaration on rescaled data, and are tightened only when
-their gap misses. celer gets the block design as a sparse matrix and a tolerance that matches
-our gap. It cannot be interrupted, so it runs in a child process that is ended at the cap.
+their gap misses. celer and skglm are judged against our bound, so they pay nothing for a dual.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
-import multiprocessing
-import time
 import warnings
 from functools import partial
-from multiprocessing.connection import Connection
-from statistics import median
 
 import numpy as np
 from harness import print_header, print_row, timed
-from scipy import sparse
+from lasso_peers import PEERS, TOL, capped
 
 import cvxmetric as cm
+from cvxmetric.validation.instances.from_data import lasso_from_data
 
-TOL = 1e-6
-REPEATS = 5
+REPEATS = 7
 RATIOS = (0.1, 0.01, 0.001)
-CONIC_TARGETS = (50, 50, 3)
-CELER_TARGET = 20
+SMALL, MEDIUM = 300, 1_000  # doublets: on the handwritten digits, lasso-S and lasso-M
+PLAIN_APG = cm.solvers.APG(precondition=False, working_set=False, extrapolate=False, project=False)
 
 
-def solve_from_arrays(given: cm.GroupLasso, solver: str) -> cm.Solution:
+def solve_from_arrays(given: cm.GroupLasso, solver, tol: float = TOL, **limits) -> cm.Solution:
     problem = cm.GroupLasso.from_doublets(given.views, given.pairs, given.z, given.lam)
-    return cm.solve(problem, solver, TOL)
+    return cm.solve(problem, solver, tol, **limits)
 
 
-def fit_celer(problem: cm.GroupLasso, optimum: float) -> np.ndarray:
-    """celer minimises |y - X w|^2 / (2 rows) + alpha sum |w_g|, to a gap of tol |y|^2 / rows."""
-    from celer import GroupLasso
-
-    doublets, views = problem.shape
-    i, j = problem.pairs.T
-    kernels = [(u @ u.T) ** 2 for u in (view[i] - view[j] for view in problem.views)]
-    size = views * doublets
-    rows = np.repeat(np.arange(size, dtype=np.int32).reshape(views, doublets), doublets, axis=0)
-    starts = np.arange(size + 1, dtype=np.int32) * doublets
-    design = sparse.csc_matrix((np.ravel(kernels), rows.ravel(), starts), shape=(size, size))
-    target = np.tile(problem.z, views)
-    model = GroupLasso(
-        groups=np.arange(size).reshape(views, doublets).T.tolist(),
-        alpha=problem.lam / (2 * size),
-        tol=TOL * optimum / (2 * target @ target),
-        max_iter=1000,
-        fit_intercept=False,
-    )
-    return model.fit(design, target).coef_.reshape(views, doublets).T
+def cell(seconds: float, solution: cm.Solution) -> str:
+    return f"{seconds:.3g}" + ("" if solution.converged else f" (gap {solution.gap:.0e})")
 
 
-def time_celer(problem: cm.GroupLasso, optimum: float, pipe: Connection) -> None:
-    """Sends the time and answer of one run after another."""
-    import celer  # noqa: F401  (imports are not timed)
-
-    pipe.send("ready")
-    for _ in range(REPEATS):
-        pipe.send(timed(partial(fit_celer, problem, optimum)))
-
-
-def capped_celer(
-    problem: cm.GroupLasso, optimum: float, cap: float
-) -> tuple[float, np.ndarray | None]:
-    """The median of the runs that end within the cap; without one, the cap and no answer."""
-    context = multiprocessing.get_context("spawn")
-    here, there = context.Pipe()
-    child = context.Process(target=time_celer, args=(problem, optimum, there))
-    child.start()
-    there.close()
-    try:
-        here.recv()
-        deadline, runs = time.perf_counter() + cap, []
-        while len(runs) < REPEATS and here.poll(max(deadline - time.perf_counter(), 0)):
-            runs.append(here.recv())
-        return (median(spent for spent, _ in runs), runs[0][1]) if runs else (cap, None)
-    finally:
-        child.kill()
-        child.join()
-
-
-def cell(seconds: float, gap: float) -> str:
-    return f"{seconds:.3g}" + ("" if gap <= TOL else f" (gap {gap:.0e})")
-
-
-def against_conic(ratios: tuple[float, ...]) -> None:
-    columns = ["lam / lam_max", "support", "auto", "SCS", "Clarabel", "times sooner", "target"]
-    print_header("lasso-S, seconds to a proved 1e-6", columns)
-    for ratio, target in zip(ratios, CONIC_TARGETS, strict=False):
-        problem = cm.instance(f"lasso-S-{ratio}")
-        seconds, ours = timed(partial(solve_from_arrays, problem, "auto"), REPEATS)
-        peers = [timed(partial(solve_from_arrays, problem, name)) for name in ("scs", "clarabel")]
-        cells = [cell(spent, solution.gap) for spent, solution in [(seconds, ours), *peers]]
-        sooner = min(spent for spent, _ in peers) / seconds
-        print_row(ratio, problem.complexity(ours.x)[1], *cells, f"{sooner:.0f}", target)
-
-
-def against_celer(ratios: tuple[float, ...], cap: float) -> None:
-    columns = ["lam / lam_max", "support", "auto", "celer", "times sooner", "target"]
-    print_header("lasso-M, seconds to a proved 1e-6", columns)
+def against_conic(data: cm.Dataset, ratios: list[float], cap: float) -> None:
+    columns = ["lam / lam_max", "support", "auto", "to 1e-11", "SCS", "Clarabel", "times sooner"]
+    print_header(f"{data.name}, {SMALL} doublets: seconds", columns)
     for ratio in ratios:
-        problem = cm.instance(f"lasso-M-{ratio}")
-        seconds, ours = timed(partial(solve_from_arrays, problem, "auto"), REPEATS)
-        spent, A = capped_celer(problem, ours.objective, cap)
-        if A is None:
-            peer, sooner = f"over {spent:.3g}", f"over {int(spent / seconds)}"
-        else:  # judged against our bound, so that celer pays nothing for a weaker dual
-            peer, sooner = (
-                cell(spent, cm.certify(problem, A, ours.dual).gap),
-                f"{spent / seconds:.0f}",
+        problem = lasso_from_data(data, SMALL, ratio)
+        solve = partial(solve_from_arrays, problem)
+        ours = [timed(partial(solve, "auto", tol), REPEATS) for tol in (TOL, 1e-11)]
+        peers = [timed(partial(solve, name, max_time=cap)) for name in ("scs", "clarabel")]
+        sooner = min(seconds for seconds, _ in peers) / ours[0][0]
+        cells = [cell(*run) for run in ours + peers]
+        print_row(ratio, problem.complexity(ours[0][1].x)[1], *cells, f"{sooner:.0f}")
+
+
+def against_coordinate_descent(data: cm.Dataset, ratios: list[float], cap: float) -> None:
+    if not all(map(importlib.util.find_spec, PEERS)):
+        print(f"\n{MEDIUM:,} doublets are left out: pip install {' '.join(PEERS)}")
+        return
+    columns = ["lam / lam_max", "support", "auto", "to 1e-11", *PEERS, "times sooner"]
+    print_header(f"{data.name}, {MEDIUM:,} doublets: seconds", columns)
+    for ratio in ratios:
+        problem = lasso_from_data(data, MEDIUM, ratio)
+        solve = partial(solve_from_arrays, problem, "auto")
+        ours, exact = (timed(partial(solve, tol), REPEATS) for tol in (TOL, 1e-11))
+        peers = [capped(name, problem, exact[1], cap) for name in PEERS]
+        sooner = min(seconds or cap for seconds in peers) / ours[0]
+        cells = [cell(*ours), cell(*exact), *(seconds or f"over {cap:g}" for seconds in peers)]
+        support = problem.complexity(ours[1].x)[1]
+        print_row(ratio, support, *cells, f"{sooner:.0f}" if any(peers) else f"over {int(sooner)}")
+
+
+def apg_settings(data: cm.Dataset, ratios: list[float], cap: float) -> None:
+    columns = ["doublets", "lam / lam_max", "apg", "iterations", "plain", "iterations"]
+    print_header(f"{data.name}: seconds of APG, with and without its last four settings", columns)
+    for doublets in (SMALL, MEDIUM):
+        for ratio in ratios:
+            solve = partial(solve_from_arrays, lasso_from_data(data, doublets, ratio), max_time=cap)
+            runs = [timed(partial(solve, solver)) for solver in ("apg", PLAIN_APG)]
+            print_row(
+                doublets, ratio, *(c for run in runs for c in (cell(*run), run[1].iterations))
             )
-        support = problem.complexity(ours.x)[1]
-        print_row(ratio, support, cell(seconds, ours.gap), peer, sooner, CELER_TARGET)
+
+
+TABLES = {"conic": against_conic, "descent": against_coordinate_descent, "apg": apg_settings}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only the largest lam")
-    parser.add_argument("--celer-cap", type=float, default=30.0, metavar="SECONDS")
+    parser.add_argument("--data", nargs="+", default=["handwritten"], help="names or files")
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=TABLES)
+    parser.add_argument("--ratios", nargs="+", default=RATIOS, type=float, help="lam / lam_max")
+    parser.add_argument("--cap", default=30.0, type=float, help="seconds for one run")
+    parser.add_argument("--quick", action="store_true", help="only the first ratio")
     options = parser.parse_args()
     warnings.simplefilter("ignore", cm.ConvergenceWarning)  # a missed gap is shown in its cell
     tiny = cm.GroupLasso([np.eye(2)], [1.0, -1.0], 0.5)
     for solver in ("auto", "scs", "clarabel"):  # imports are not timed
         cm.solve(tiny, solver)
 
-    ratios = RATIOS[:1] if options.quick else RATIOS
-    against_conic(ratios)
-    if importlib.util.find_spec("celer") is None:
-        print("\nlasso-M is left out: it needs celer (pip install celer)")
-    else:
-        against_celer(ratios, cap=options.celer_cap)
+    ratios = options.ratios[:1] if options.quick else options.ratios
+    for data in map(cm.load, options.data):
+        for table in options.tables:
+            TABLES[table](data, ratios, options.cap)
 
 
 if __name__ == "__main__":
