@@ -152,6 +152,12 @@ def test_prove_moves_a_point_inside_only_if_it_is_near(problems, tmp_path):
     assert (far.upper, far.x, far.digits, far.infeasible) == (INF, None, 0, False)
 
 
+def test_a_proof_does_not_trust_the_float_projection(monkeypatch, tmp_path):
+    monkeypatch.setattr(cm.MetricStep, "project", lambda _, M: M)
+    proof = cm.prove(cm.MetricStep(PLANE, P, L), [[-5, 0], [0, 1]], [0, 0])
+    assert verified(proof, tmp_path).upper >= 0
+
+
 def test_bad_input_is_refused_by_name(problems, make_step):
     step, wide = problems["eq4"], cm.MetricStep([np.eye(3, 101)], P, L)
     calls = {
@@ -176,15 +182,20 @@ def test_bad_input_is_refused_by_name(problems, make_step):
             call()
 
 
-def test_a_few_hostile_instances(tmp_path):
-    for number in range(12):
+@pytest.mark.slow
+def test_hostile_instances_reach_thirty_digits(tmp_path):
+    for number in range(132):
         assert verified(cm.solve_exactly(hostile(number)[1]), tmp_path).digits >= 30, number
 
 
 @pytest.mark.slow
-def test_more_hostile_instances(tmp_path):
-    for number in range(12, 132):
-        assert verified(cm.solve_exactly(hostile(number)[1]), tmp_path).digits >= 30, number
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_prove_is_true_of_rough_answers_to_hostile_instances(tmp_path):
+    for number in range(2000, 2036):
+        problem, rng = hostile(number)[1], np.random.default_rng(number)
+        rough = cm.solve(problem, tol=1e-3, max_iter=30)
+        for x in (rough.x, rough.x * (1 + 1e-6 * rng.normal(size=rough.x.shape))):
+            verified(cm.prove(problem, x, rough.dual), tmp_path)
 
 
 @pytest.mark.slow
