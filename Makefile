@@ -9,7 +9,9 @@ BENCHMARKS := $(filter-out %/accuracy.py %_peer.py,$(shell grep -l __main__ benc
 .PHONY: demo test test-slow test-all lint docs pictures bench accuracy
 
 demo: .venv/linked-$(FILES)
-	@$(BIN)/cvxmetric check
+	@mkdir -p build
+	@$(BIN)/cvxmetric check --plot build/gaps.png
+	@echo "The gaps are plotted in build/gaps.png"
 
 PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 

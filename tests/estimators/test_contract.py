@@ -1,6 +1,7 @@
 """What every estimator owes to scikit-learn's users."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,9 @@ def test_clone_and_pickle_keep_the_metric(learner, X, y):
         clone(model).transform(X)
 
 
-def test_every_form_of_input_gives_the_same_distances(learner, X, y):
+def test_every_form_of_input_gives_the_same_distances(learner, method, X, y):
+    if method is cm.LM3L:  # the forms round differently, and its default tol fixes only two digits
+        learner = partial(learner, tol=1e-7)
     expected = pdist(learner().fit_transform(X, y))
     frame = pd.DataFrame(X, columns=list("abcdef"), index=np.arange(30)[::-1])
     forms = (frame, sparse.csc_array(X), [X[:, :3], sparse.csr_matrix(X[:, 3:])])
