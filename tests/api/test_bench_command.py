@@ -30,6 +30,7 @@ def bench(tmp_path, monkeypatch, capfd):
     return run
 
 
+@pytest.mark.slow
 def test_a_file_as_windows_saves_it_with_flags_on_top(bench, tmp_path):
     study = tmp_path / "study"
     study.mkdir()

@@ -59,6 +59,7 @@ def three_digits(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_passes_on_the_digits(check, three_digits, method):
     solvers = "clarabel,interior-point,auto" if method == "MKE" else "all"  # pdhg is slow on it

@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 import cvxmetric as cm
+from cvxmetric.estimators.methods import COMPARISON, OURS
 from cvxmetric.estimators.pairs import all_pairs
 from cvxmetric.estimators.posing import small_problem
 
@@ -31,6 +32,9 @@ LEFT_OUT_OF_CHECK_ESTIMATOR = (
 )
 
 
+@pytest.mark.parametrize(
+    "method", [*OURS, *(pytest.param(m, marks=pytest.mark.slow) for m in COMPARISON)], indirect=True
+)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_scikit_learn_check_passes(method):
     results = estimator_checks.check_estimator(method(), on_fail=None, on_skip=None)
@@ -42,6 +46,7 @@ def test_every_scikit_learn_check_passes(method):
         getattr(estimator_checks, name)(method.__name__, method())
 
 
+@pytest.mark.slow
 def test_grid_search_over_a_pipeline(learner, X, y):
     pipeline = make_pipeline(learner(), KNeighborsClassifier(1))
     grid = {f"{pipeline.steps[0][0]}__scale": [True, False]}
@@ -62,6 +67,7 @@ def test_clone_and_pickle_keep_the_metric(learner, X, y):
         clone(model).transform(X)
 
 
+@pytest.mark.slow
 def test_every_form_of_input_gives_the_same_distances(learner, method, X, y):
     if method is cm.LM3L:  # the forms round differently, and its default tol fixes only two digits
         learner = partial(learner, tol=1e-7)
@@ -102,6 +108,7 @@ def test_progress_goes_to_standard_error_on_request(learner, method, X, y, capsy
     assert f"{method.__name__}: {model.solution_.status} after" in printed.err
 
 
+@pytest.mark.slow
 def test_wine_in_three_views_scores_at_least_090(method):
     model = make_pipeline(method(views=[4, 4, 5], random_state=0), KNeighborsClassifier(1))
     folds = StratifiedKFold(3, shuffle=True, random_state=0)

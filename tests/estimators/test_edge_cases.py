@@ -90,6 +90,7 @@ def test_transform_agrees_with_the_metrics(learner, X, y, width):
     assert_allclose(model.pair_distance(new, pairs) ** 2, squared, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_wide_view_costs_no_square_matrix(learner, y):
     X = np.random.default_rng(3).standard_normal((30, 3_003)) + y[:, None]
     model = learner(views=[3, 3_000], max_iter=2)

@@ -76,6 +76,7 @@ def test_classes_of_several_clouds_are_no_worse_off_than_without_learning():
     assert scores[1] >= scores[0] - 0.02
 
 
+@pytest.mark.slow
 def test_accuracy_on_msrc(shared_data):
     data = cm.load(shared_data / "msrc.npz")
     splits = (Split.stratified(data.y, seed) for seed in range(10))

@@ -58,6 +58,7 @@ def test_every_flag_and_its_default_remains(command):
     assert old["options"].items() <= new["options"].items()
 
 
+@pytest.mark.slow
 def test_every_json_key_and_exit_status_remains():
     outcomes = release_record.outcomes()
     assert {old["status"] for old in RELEASED["outcomes"].values()} == {0, 1, 2}

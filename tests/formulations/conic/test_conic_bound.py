@@ -114,6 +114,7 @@ INFEASIBLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INFEASIBLE)
 def test_an_exact_farkas_ray_stands_behind_infeasible(name):
     x, X = cp.Variable(2), cp.Variable((2, 2), PSD=True)

@@ -76,6 +76,7 @@ def test_the_global_bound_is_below_brute_force_and_tight_at_rank_1(make_whole, w
         assert whole.prior_bound() >= 0.95 * least
 
 
+@pytest.mark.slow
 @given(seed=seeds, C=st.sampled_from([0.1, 1.0, 100.0]))
 def test_no_solver_passes_the_global_bound(make_whole, seed, C):
     whole = make_whole(seed, C=C, bound_effort=0.2)

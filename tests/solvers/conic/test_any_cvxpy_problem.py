@@ -99,6 +99,7 @@ def test_variables_may_share_a_name_and_be_the_keys_of_a_point():
         cm.certify(model)
 
 
+@pytest.mark.slow
 def test_explain_names_the_users_constraints():
     x = cp.Variable(3, name="x")
     budget, floor = (cp.sum(x) <= 3).set_label("budget"), x >= 0.5
@@ -112,6 +113,7 @@ def test_explain_names_the_users_constraints():
     assert text.endswith("meets constraint 1 (2.0 <= x) and constraint 2 (budget); worst: 1, 2")
 
 
+@pytest.mark.slow
 def test_an_unbounded_problem_and_one_with_no_bound_say_so():
     x, X = cp.Variable(), cp.Variable((2, 2), PSD=True)
     unbounded = cp.Problem(cp.Maximize(x), [x >= 1])
@@ -127,6 +129,7 @@ def test_an_unbounded_problem_and_one_with_no_bound_say_so():
     assert "is unbounded" in cm.certify(unbounded, 2.0).explain()
 
 
+@pytest.mark.slow
 def test_a_huge_scale_or_point_buys_no_tolerance():
     x, X = cp.Variable(), cp.Variable((2, 2), symmetric=True)
     steep = cp.Problem(cp.Minimize(cp.exp(100 - x) + cp.square(x)))
@@ -235,6 +238,7 @@ class WithIntercept(cm.Problem):
         return cp.Problem(cp.Minimize(cp.norm1(w - b - [1, 3]) + cp.sum_squares(w)))
 
 
+@pytest.mark.slow
 def test_a_subclass_needs_no_dual_bound():
     problem = Nearest([1.0, 0.5, -1.0])
     for subclass, optimum in ((problem, 1.125), (WithIntercept(), 1.5)):
