@@ -29,7 +29,11 @@ def refuse_wide(side: int, what: str, remedy: str) -> None:
 
 
 def as_floats(
-    values: Any, name: str, shape: tuple[int, ...] | None = None, copy: bool = True
+    values: Any,
+    name: str,
+    shape: tuple[int, ...] | None = None,
+    copy: bool = True,
+    largest: float | None = None,
 ) -> Array:
     """A finite, read-only float64 array of the given shape. Without `copy` it may be a view."""
     try:
@@ -41,11 +45,16 @@ def as_floats(
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    array.flags.writeable = False
+    # One pass clears ordinary data of both faults.
+    if largest is not None and np.einsum("i,i->", array.ravel(), array.ravel()) < largest**2:
+        return array
     if not np.isfinite(array).all():
         position = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         kind = "NaN" if np.isnan(array[position]) else "infinity"
         raise ValueError(f"{name} contains {kind} at index {position}")
-    array.flags.writeable = False
+    if largest is not None and max(array.max(), -array.min()) > largest:
+        raise ValueError(f"{name} has values beyond {largest:g}: rescale it")
     return array
 
 
@@ -62,7 +71,9 @@ def as_views(views: Iterable[Any]) -> tuple[Array, ...]:
     """One or more samples-by-features arrays with the same number of rows."""
     if getattr(views, "ndim", None) == 2 or not isinstance(views, Iterable):
         raise ValueError("views must be a list of arrays, one a view; for a single view pass [X]")
-    arrays = tuple(as_floats(view, f"view {k}") for k, view in enumerate(views))
+    arrays = tuple(
+        as_floats(view, f"view {k}", largest=LARGEST_FEATURE) for k, view in enumerate(views)
+    )
     if not arrays:
         raise ValueError("there are no views")
     for k, view in enumerate(arrays):
@@ -73,8 +84,6 @@ def as_views(views: Iterable[Any]) -> tuple[Array, ...]:
                 f"views must have the same number of rows: view 0 has {len(arrays[0])} "
                 f"and view {k} has {len(view)}"
             )
-        if max(view.max(), -view.min()) > LARGEST_FEATURE:
-            raise ValueError(f"view {k} has values beyond {LARGEST_FEATURE:g}: rescale it")
     return arrays
 
 

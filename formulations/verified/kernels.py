@@ -109,7 +109,7 @@ class DoubletKernel(VerifiedKernel):
         return self.pairs.differences(self.view, slice(None)) if few else None
 
     def _vectors(self, rows: Indices) -> Array:
-        """The u of these doublets, which the caller must not change."""
+        """The u of these doublets: a new array, or a view that the caller must not change."""
         if self._kept is None:
             return self.pairs.differences(self.view, rows)
         in_a_run = (rows[1:] - rows[:-1] == 1).all()
@@ -156,7 +156,8 @@ class DoubletKernel(VerifiedKernel):
         for sign in (1.0, -1.0):
             own = np.flatnonzero(sign * v > 0)
             for part in chunks(len(own), 4 * self.width, least=max(2 * self.width, 256)):
-                u = self._vectors(used[own[part]]) * np.sqrt(sign * v[own[part]])[:, None]
+                u, roots = self._vectors(used[own[part]]), np.sqrt(sign * v[own[part]])
+                u = np.multiply(u, roots[:, None], out=u if u.flags.owndata else None)
                 metric += sign * (u.T @ u)
         values = np.empty(len(rows))
         for part in chunks(len(rows), 4 * self.width, least=256):

@@ -24,6 +24,7 @@ from cvxmetric.solvers.threads import blas_threads_for
 
 SAMPLE_EVERY = 10  # iterations between the points that are extrapolated
 CHECK_SHARE = 0.15  # of the iterations so far, until all rows are measured again
+NEARLY_DONE = 10  # times tol; that share of the iterations gains about this factor
 LEAVING = 0.1  # share of the rows that must leave for a change of the set to pay
 CALL_COST = 2e6  # of an iteration's calls to NumPy, in flops
 SHOWN_EVERY = 100  # products with the kernels, of which a certificate costs up to ten
@@ -129,7 +130,8 @@ class APG(Solver):
             )
             # Measuring should take less time than the iterations do.
             iteration_cost, product_cost = rows.cost + CALL_COST, problem.operator.cost + CALL_COST
-            wait = max(2 * SAMPLE_EVERY, CHECK_SHARE * iteration, 2 * product_cost / iteration_cost)
+            share = CHECK_SHARE / 3 if estimate.gap < NEARLY_DONE * request.tol else CHECK_SHARE
+            wait = max(2 * SAMPLE_EVERY, share * iteration, 2 * product_cost / iteration_cost)
             check_at, work = iteration + int(wait), work + wait * iteration_cost
             if estimate.gap < 0.9 * marked_gap:
                 marked_gap, marked_at = estimate.gap, iteration
