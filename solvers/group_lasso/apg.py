@@ -130,7 +130,9 @@ class APG(Solver):
             )
             # Measuring should take less time than the iterations do.
             iteration_cost, product_cost = rows.cost + CALL_COST, problem.operator.cost + CALL_COST
-            share = CHECK_SHARE / 3 if estimate.gap < NEARLY_DONE * request.tol else CHECK_SHARE
+            # A projected dual follows the iterate closely, so its gap shows that the end is near.
+            ending = self._on(self.project) and estimate.gap < NEARLY_DONE * request.tol
+            share = CHECK_SHARE / 3 if ending else CHECK_SHARE
             wait = max(2 * SAMPLE_EVERY, share * iteration, 2 * product_cost / iteration_cost)
             check_at, work = iteration + int(wait), work + wait * iteration_cost
             if estimate.gap < 0.9 * marked_gap:
