@@ -1,7 +1,16 @@
 """Formulas as MathML, which browsers draw without a script."""
 
 from docutils import nodes
-from latex2mathml.converter import convert
+from latex2mathml import converter
+
+
+def convert(latex, display="inline"):
+    """Only a norm's left bar would grow with a sum beside it, and PSD's sign would get no space."""
+    return (
+        converter.convert(latex, display=display)
+        .replace("<mo>&#x02016;", '<mo fence="false" stretchy="false">&#x02016;')
+        .replace("<mi>&#x02AB0;</mi>", "<mo>&#x02AB0;</mo>")
+    )
 
 
 def visit_inline(writer, node):
