@@ -34,6 +34,7 @@ def test_imports_run_one_way(folder):
     assert used - MAY_IMPORT[folder] == {folder}
 
 
+@pytest.mark.slow
 def test_our_own_solvers_load_neither_cvxpy_nor_matplotlib():
     program = """
 import sys, cvxmetric as cm

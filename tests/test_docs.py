@@ -25,6 +25,7 @@ def links(page):
     return {(page.parent / to).resolve() for to in re.findall(r"\]\(([\w./-]+)[#)]", PAGES[page])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PROGRAMS)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text(PROGRAMS[page], encoding="utf-8")
@@ -43,4 +44,5 @@ def test_each_method_has_a_page_with_its_formula_and_its_declaration():
     shown = [{to for to in links(page) if to.suffix == ".py"} for page in pages]
     assert all(shown)
     declarations = set(ROOT.glob("formulations/*/*declaration.py"))
-    assert set().union(*shown) == {path for path in declarations if path.parent.name != "variants"}
+    of_no_method = {path for path in declarations if path.parent.name in ("conic", "variants")}
+    assert set().union(*shown) == declarations - of_no_method

@@ -30,6 +30,7 @@ def test_json_is_one_document_and_progress_goes_elsewhere(check, tmp_path):
     assert "<svg" in (tmp_path / "gaps.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_solver_gets_its_own_tolerance_and_cannot_spoil_the_json(run, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "chatty.py").write_text("print(1)\ndef zero(p): print(2); return p.initial_point()")

@@ -48,6 +48,7 @@ def test_a_class_of_one_sample_warns_and_is_not_paired_with_itself(learner, X, y
         assert (model.pairs_[:, 0] != model.pairs_[:, 1]).all()
 
 
+@pytest.mark.slow
 def test_renaming_the_classes_changes_nothing(learner, X, y):
     model = learner().fit(X, y)
     for names in ([9, -1, 5], ["oak", "elm", "ash"]):
@@ -161,6 +162,7 @@ def test_a_zero_column_and_a_constant_view(learner, X, y, columns):
     assert_usable(learner().fit(X, y), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_narrow_types_are_widened_before_any_arithmetic(learner, X, y, dtype):
     narrow = (10 * X + 120).astype(dtype)

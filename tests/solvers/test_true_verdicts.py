@@ -89,6 +89,7 @@ def test_a_nearly_singular_kernel_gets_no_bound_above_its_optimum():
     assert solution.lower_bound <= 0.00079990009995 <= solution.objective * (1 + 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(3))
 def test_pmml_with_a_far_row_has_a_true_bound(seed):
@@ -217,6 +218,7 @@ def test_a_few_hard_instances_get_no_false_claim(family):
     assert proved_share(family, range(20)) == 1
 
 
+@pytest.mark.slow
 def test_a_few_hard_comparison_problems_get_no_false_claim():
     assert proved_share(hard_method, range(20), max_iter=100) >= 0.8
 

@@ -66,6 +66,7 @@ def least_on_a_grid(whole):
     return np.min(2 * np.sqrt(whole.gamma) * nuclear + whole.C / 2 * hinges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [(2,), (1, 1)])
 @pytest.mark.parametrize(("seed", "C"), list(itertools.product(range(3), [0.3, 3.0, 30.0])))
 def test_the_global_bound_is_below_brute_force_and_tight_at_rank_1(make_whole, widths, seed, C):

@@ -51,6 +51,7 @@ def test_all_solvers_agree_on_the_handwritten_digits():
     assert {row.solver for row in report.rows if row.passed} == {*EXACT, "subgradient"}, report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["msrc", "football"])
 def test_all_solvers_agree_on_other_real_data(shared_data, name):
     data = cm.load(shared_data / f"{name}.npz")
@@ -59,6 +60,7 @@ def test_all_solvers_agree_on_other_real_data(shared_data, name):
         assert all(row.passed for row in report.rows), report
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 10_000))
 def test_rotations_shifts_and_reorderings_leave_the_optimum(make_step, seed):
     step, rng = make_step(seed), np.random.default_rng(seed)

@@ -28,6 +28,7 @@ def test_the_exception_carries_the_finished_rows(X, y, interrupted_in_gmml):
     assert "Interrupted: 1 of 3 rows had finished" in caught.value.__notes__[0]
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_saves_them(command, tmp_path, interrupted_in_gmml):
     outputs = "--json --csv a.csv --latex a.tex --plots . --no-each-view --no-rivals --splits 2"
     code, out, _ = command("--method", "LDA,GMML", "--baseline", "GMML", *outputs.split())

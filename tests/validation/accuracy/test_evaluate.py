@@ -105,6 +105,7 @@ def test_users_text_stays_text(result):
     assert tables.plain_text(["a\nb\x1b[0m"], [[None]]) == "a b [0m\n-"
 
 
+@pytest.mark.slow
 def test_the_plots_draw_what_was_measured(result, tmp_path):
     confusion = result.plot_confusion(tmp_path / "confusion.svg")
     assert sum(int(text.get_text()) for text in confusion.axes[0].texts) == 2 * 36

@@ -38,6 +38,7 @@ def titles(result):
     return [row.method for row in result.rows]
 
 
+@pytest.mark.slow
 def test_whoever_asks_for_nothing_sees_both_forms(result, command):
     assert {row.method: row.form for row in result.rows} == FORMS
     _, out, _ = command("--splits", "1", "--no-rivals", "--no-each-view", "--json")
@@ -113,6 +114,7 @@ def test_the_convergence_figure_shows_raw_iterates(result):
         cm.evaluate(VIEWS, "HM3L", **QUICK).plot_convergence()
 
 
+@pytest.mark.slow
 def test_one_command_draws_the_convergence_figure(command, tmp_path):
     only = "--splits 1 --no-rivals --no-each-view --plots ."
     assert command("--method", "HM3L-published", *only.split())[0] == 0

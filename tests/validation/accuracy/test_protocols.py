@@ -186,6 +186,7 @@ def test_too_many_splits_are_refused(monkeypatch):
         evaluated("GMML", cv=selection.LeavePOut(20))
 
 
+@pytest.mark.slow
 def test_the_command_has_the_same_protocols(command):
     code, out, _ = command(
         *("--method", "GMML(ridge=0.1, n_pairs=40),lda", "--grid", "gmml(t=[0.2, 0.8])", "--tune"),

@@ -32,6 +32,7 @@ def test_each_fault_is_caught_shrunk_and_saved(fault):
     assert [row.passed for row in report.rows] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "kind", "options"),
     [
@@ -51,6 +52,7 @@ def test_sound_solvers_pass(solver, kind, options, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_awkward_data_shows_is_found_there():
     def divides_by_lengths(step):
         lengths = step.distances(np.eye(step.d))
@@ -61,6 +63,7 @@ def test_a_fault_that_only_awkward_data_shows_is_found_there():
     assert len(failure.shrunk.pairs) == 1
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_many_pairs_keeps_just_enough():
     def overflows(lasso):
         return cm.solve(lasso, tol=1e-9).x if len(lasso.z) <= 32 else np.zeros(3)
@@ -69,6 +72,7 @@ def test_a_fault_that_needs_many_pairs_keeps_just_enough():
     assert failure.shrunk.shape == (33, 1)
 
 
+@pytest.mark.slow
 def test_infeasibility_must_be_proved_by_the_solver_itself():
     report = cm.conformance(lambda step: cm.solve(step, tol=1e-9).x, "step", eq3=True)
     assert [(row.name, row.fault) for row in report.failures] == [("eq. 3, infeasible", "proof")]
@@ -179,6 +183,7 @@ def test_a_sound_solver_passes_on_every_other_problem(kind):
     assert sum(row.passed for row in report.rows) >= 8, report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", METHODS)
 def test_a_solver_that_does_nothing_fails_on_every_other_problem(kind):
     report = cm.conformance(lambda p: p.initial_point(), kind, tol=1e-4, max_failures=1)

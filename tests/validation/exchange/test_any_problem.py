@@ -69,6 +69,7 @@ def for_matlab(x):
     return np.fromiter(x, dtype=object) if isinstance(x, list) else x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", sorted(METHODS.keys() - {"HierarchicalMetric"}))
 def test_the_command_certifies_an_answer_to_every_problem(kind, run):
     problem = posed(kind)

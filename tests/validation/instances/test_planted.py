@@ -92,6 +92,7 @@ def test_condition_sets_the_conditioning(condition):
         assert condition / 30 < np.linalg.cond(matrix) < condition * 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "name"), OURS)
 def test_our_solvers_recover_the_planted_optimum(case, name):
     planted = PLANTED[case]
