@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -16,10 +15,16 @@ from cvxmetric.formulations.conic import atoms
 from cvxmetric.formulations.conic.extraction import Extract, extract
 from cvxmetric.formulations.conic.form import Kind
 from cvxmetric.formulations.conic.model import Model, Step
+from cvxmetric.formulations.conic.quadratic import square_root
 from cvxmetric.formulations.conic.variables import Variables
 
 NAME_WIDTH = 60
-SOLVED_FOR = {"PartialProblem": "partial_optimize", "SuppFuncAtom": "suppfunc"}
+SOLVED_FOR = {
+    "PartialProblem": "partial_optimize",
+    "PerspectiveAtom": "perspective",
+    "perspective": "perspective",  # its class in older versions of CVXPY
+    "SuppFuncAtom": "suppfunc",
+}
 APPROXIMATED = ("quantum_rel_entr", "OpRelEntrConeQuad", "RelEntrConeQuad")
 PARAMETERS: dict[str, Callable[[Any], Any]] = {
     "HuberAtom": lambda atom: atom.M.value,
@@ -38,7 +43,8 @@ def compiled(problem: cp.Problem) -> dict[str, Any]:
     fixed = _Fixing()
     objective = fixed(-problem.objective.expr if maximised else problem.objective.expr)
     constraints = [fixed(constraint) for constraint in problem.constraints]
-    inner = outer = extract(objective, constraints, variables)
+    factored = _Factoring()
+    inner = outer = extract(factored(objective), [*map(factored, constraints)], variables)
 
     split = _Splitting()
     linear, stated = split(objective), [split(constraint) for constraint in constraints]
@@ -103,7 +109,8 @@ def _refuse_unfit(problem: cp.Problem, names: list[str]) -> None:
         if isinstance(part, cp.FiniteSet):
             raise ValueError(f"{name} is an integer constraint, so the model is not convex")
         if not part.is_dcp():
-            raise ValueError(f"{name} is not convex by CVXPY's rules (DCP): {_shown(part)}")
+            advice = "; write this geometric program in its logarithms" * problem.is_dgp()
+            raise ValueError(f"{name} is not convex by CVXPY's rules (DCP): {_shown(part)}{advice}")
 
 
 class _Rewriting:
@@ -130,7 +137,7 @@ class _Fixing(_Rewriting):
         name = type(node).__name__
         if name in SOLVED_FOR:
             raise ValueError(
-                f"the value of {SOLVED_FOR[name]} needs a solver, so it cannot be verified: "
+                f"{SOLVED_FOR[name]} holds a model of its own, whose value cannot be verified: "
                 "write its variables and constraints in the model"
             )
         if name in APPROXIMATED or getattr(node, "quad_approx", None):
@@ -140,6 +147,19 @@ class _Fixing(_Rewriting):
         if name == "PowerApprox" and float(node.p_used) != node.p.value:
             return cp.power(self(node.args[0]), float(node.p.value), approx=False)
         return super().rewritten(node)
+
+
+class _Factoring(_Rewriting):
+    """A quadratic form becomes a sum of squares."""
+
+    def rewritten(self, node: Any) -> Any:
+        if type(node).__name__ != "QuadForm" or node.is_constant():
+            return super().rewritten(node)
+        (x, P), sign = node.args, -1 if node.is_atom_concave() else 1
+        F = square_root(sign * P.value)
+        if not (x.is_affine() and F.shape[0]):  # F x need not follow CVXPY's rules
+            return super().rewritten(node)
+        return cp.reshape(sign * cp.sum_squares(F @ cp.vec(x, order="C")), node.shape, order="C")
 
 
 class _Splitting(_Rewriting):
@@ -194,7 +214,7 @@ class _Splitting(_Rewriting):
             if name == "GeoMean":
                 rows, parameter = [rows[0][..., node._keep]], np.array(node.w, dtype=np.float64)
         elif name not in atoms.ATOMS:
-            return self._step(copy.deepcopy(node), parameter, rows, node.shape)
+            raise ValueError(f"the atom {name} cannot be verified: write it in other atoms")
         return self._step(name, parameter, rows, node.shape)
 
     def _rows(self, argument: Any) -> Indices:
@@ -202,7 +222,7 @@ class _Splitting(_Rewriting):
         self.count += argument.size
         return np.arange(self.count - argument.size, self.count).reshape(argument.shape)
 
-    def _step(self, atom: Any, parameter: Array, rows: list[Indices], shape: Any) -> Any:
+    def _step(self, atom: str, parameter: Array, rows: list[Indices], shape: Any) -> Any:
         self.steps.append(Step(atom, parameter, tuple(rows), np.empty(0, dtype=np.intp)))
         self.values.append(cp.Variable(shape))
         return self.values[-1]

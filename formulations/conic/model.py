@@ -19,14 +19,13 @@ from cvxmetric.formulations.conic.membership import violations
 from cvxmetric.formulations.verified.ball import Ball
 from cvxmetric.formulations.verified.sparse import affine
 
-ASSUMED_ERROR = 1e-12  # of an atom that only CVXPY can evaluate, relative to the largest number
 CANCELLATION = 1e-6  # a row is no smaller than this share of its terms: float64 could not meet it
 
 
 class Step(NamedTuple):
     """One nonlinear atom."""
 
-    atom: Any  # its name in ATOMS, or CVXPY's own object
+    atom: str  # its name in ATOMS
     parameter: Array
     inputs: tuple[Indices, ...]  # for each argument, the rows of `Model.inputs` in its shape
     outputs: Indices  # the columns that it fills
@@ -52,7 +51,7 @@ class Model:
         for step in self.steps:
             first, last = min(r.min() for r in step.inputs), max(r.max() for r in step.inputs)
             inputs = affine(self.inputs[first : last + 1], Ball(mid, rad))
-            value = _applied(step, [inputs[rows - first] for rows in step.inputs])
+            value = ATOMS[step.atom](step.parameter, *(inputs[r - first] for r in step.inputs))
             mid[step.outputs], rad[step.outputs] = np.ravel(value.mid), np.ravel(value.radii)
         known = Ball(mid[:-1], np.nan_to_num(rad[:-1], nan=np.inf, posinf=np.inf))
         slacks = affine(form.A, known, form.b)
@@ -70,10 +69,6 @@ class Model:
         return form.largest_in_cone(np.maximum.reduce([abs(form.b), min(unit, 1.0) * peaks, terms]))
 
     def arguments(self) -> dict[str, Any]:
-        for step in self.steps:
-            if not isinstance(step.atom, str):
-                name = type(step.atom).__name__
-                raise ValueError(f"a model with the atom {name} can be pickled, but not saved")
         return {
             "outer": self.outer.arguments(),
             "count": self.inputs.shape[0],
@@ -93,14 +88,3 @@ class Model:
         if count != max((r.max() + 1 for step in checked for r in step.inputs), default=0):
             raise ValueError("its atoms do not match their inputs")
         return cls(form, loaded_matrix(inputs, (count, len(form.c) + 1)), tuple(checked))
-
-
-def _applied(step: Step, arguments: list[Ball]) -> Ball:
-    if isinstance(step.atom, str):
-        return ATOMS[step.atom](step.parameter, *arguments)
-    try:
-        value = np.asarray(step.atom.numeric([np.array(x.mid) for x in arguments]), dtype=float)
-    except (AssertionError, ValueError):  # how CVXPY meets a point outside some domains
-        value = np.full(len(step.outputs), np.nan)
-    largest = max(np.abs(x).max() for x in (value, *(x.mid for x in arguments)))
-    return Ball(value, ASSUMED_ERROR * largest)

@@ -13,9 +13,10 @@ from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Scaling
-from cvxmetric.formulations.conic.cones.semidefinite import Congruence
+from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.formulations.deadline import checkpoint, chunks
 
 WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 # The identity block is scaled to this, so that pivoting does not form the normal equations and
@@ -23,6 +24,9 @@ WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 IDENTITY = 1e-4
 COLUMN_SHIFT, EQUALITY_SHIFT, SCHUR_SHIFT = 1e-16, 1e-18, 1e-15  # for dependent columns and rows
 MOST_REFINEMENTS = 8
+# A solve is poor if it leaves this share of p, and more of its first residual than rounding would.
+POOR, ROUNDING = 1e-2, 1e-13
+QR_ENTRIES, QR_FLOPS = 2e7, 3e10  # of a wide cone's R A: a second or two an iteration
 
 
 class _Wide(NamedTuple):
@@ -33,23 +37,48 @@ class _Wide(NamedTuple):
     columns: Indices  # that its rows touch
     part: sparse.csr_array  # those rows and columns of A
 
+    @property
+    def suits_qr(self) -> bool:
+        height, width = self.part.shape
+        return 0 < width < height and height * width <= min(QR_ENTRIES, QR_FLOPS / width)
+
+    def triangular(self, count: int) -> sparse.csr_array:
+        """A U with U'U = A'R'R A, whose condition number is the root of that product's."""
+        cone, G, each = self.scaling.cone, self.scaling.G[self.k], self.part.T.tocsr()
+        scaled = np.empty(each.shape)
+        for piece in chunks(len(scaled), cone.side**2, least=8):
+            scaled[piece] = cone.packed(G @ cone.matrices(each[piece].toarray()) @ G.T, ROOT)
+        checkpoint(2 * scaled.size * len(scaled))
+        U = sparse.csr_array(np.linalg.qr(scaled.T, mode="r"))
+        return sparse.csr_array((U.data, self.columns[U.indices], U.indptr), (len(scaled), count))
+
 
 class NewtonSystem:
     """Raises LinAlgError unless s and y are strictly inside their cones."""
 
     def __init__(self, form: ConicForm, s: Array, y: Array) -> None:
         self.form, self.scalings = form, form.scalings(s, y)
+        self._build(by_qr=False)
+
+    def _build(self, by_qr: bool) -> None:
+        form = self.form
         factors, signs, wide = [sparse.csr_array((0, len(form.c)))], [np.empty(0)], []
         for cone, scaling in zip(form.cones, self.scalings, strict=True):
             if isinstance(scaling, Congruence) and scaling.cone.side >= WIDE_SIDE:
                 for k, part in enumerate(form.A[rows] for rows in cone.rows):
                     columns = np.unique(part.indices)
-                    wide.append(_Wide(scaling, k, columns, part[:, columns]))
+                    one = _Wide(scaling, k, columns, part[:, columns])
+                    if by_qr and one.suits_qr:
+                        factors.append(one.triangular(len(form.c)))
+                        signs.append(np.ones(factors[-1].shape[0]))
+                    else:
+                        wide.append(one)
             else:
                 factor, sign = scaling.factor()
                 factors.append(factor @ form.A[cone.rows.ravel()])
                 signs.append(sign)
         self.rows, self.signs = sparse.vstack(factors, format="csr"), np.concatenate(signs)
+        self.may_improve = any(one.suits_qr for one in wide)  # by a QR factor, if a solve is poor
         self._factor(wide)
 
     def _factor(self, wide: list[_Wide]) -> None:
@@ -136,6 +165,9 @@ class NewtonSystem:
         units = np.concatenate([self.unit[:count], self.unit[count:][self.signs == 0]])
         dx, w, best = np.zeros(count), np.where(exact, 0.0, q), np.inf
         residual = np.concatenate([form.transposed @ self.multipliers(w) - p, q[exact]])
+        enough = max(
+            POOR * np.linalg.norm(units[:count] * p), ROUNDING * np.linalg.norm(units * residual)
+        )
         for refinement in range(MOST_REFINEMENTS):
             change, free = self._solve_reduced(residual[:count], residual[count:])
             new_dx, new_w = dx + change, w - np.where(exact, 0.0, self.scaled(form.A @ change))
@@ -148,6 +180,9 @@ class NewtonSystem:
             if not size < best / 2:
                 break
             best = size
+        if self.may_improve and not best <= enough:
+            self._build(by_qr=True)
+            return self.solve(p, q)
         if not np.isfinite(size if best == np.inf else best):
             raise np.linalg.LinAlgError("the Newton equations are singular")
         return dx, w

@@ -109,7 +109,7 @@ def _independent(
     gram, kept, least = sparse.csc_array(dense.T @ dense), np.arange(part.shape[1]), 0.0
     for _ in range(MOST_DROPPING_ROUNDS if len(kept) else 0):
         shifted = gram[kept][:, kept] - shift * sparse.eye_array(len(kept))
-        factors = _symmetric_factors(shifted)
+        factors = symmetric_factors(shifted)
         is_positive = factors.U.diagonal()[factors.perm_c] > 0
         if is_positive.all():
             least = shift - _error(part[:, kept], factors)
@@ -122,7 +122,7 @@ def _independent(
     return found, _null_vectors(len(form.c), stage, gram, kept) if with_null else None
 
 
-def _symmetric_factors(matrix: Any) -> Any:
+def symmetric_factors(matrix: Any) -> Any:
     checkpoint()
     options = {"SymmetricMode": True, "Equil": False}
     try:
@@ -155,7 +155,7 @@ def _null_vectors(count: int, stage: Stage, gram: Any, kept: Indices) -> sparse.
     identity, units = sparse.eye_array(count, format="csc"), stage.column_units
     vectors = [identity[:, empty]]
     if len(kept) and len(dropped):
-        factors, right = _symmetric_factors(gram[kept][:, kept]), gram[kept]
+        factors, right = symmetric_factors(gram[kept][:, kept]), gram[kept]
         for piece in (dropped[piece] for piece in chunks(len(dropped), len(kept))):
             fit = factors.solve(right[:, piece].toarray())
             fit[np.abs(fit) < 2.0 ** (-2 * SIMPLE_BITS + 8)] = 0

@@ -42,6 +42,7 @@ class Iterate:
     s: Array
     y: Array
     kappa: float
+    tau: float = 1.0  # by which it was divided
 
     @cached_property
     def primal_residual(self) -> Array:
@@ -70,15 +71,11 @@ class Iterate:
         return float(self.s @ self.y + priced + self.kappa)
 
     def moved(self, step: Direction, length: float) -> Iterate:
-        share = length / (1 + length * step.growth)
-        kappa = (self.kappa + length * step.kappa) / (1 + length * step.growth)
-        return Iterate(
-            self.form,
-            self.x + share * step.x,
-            self.s + share * step.s,
-            self.y + share * step.y,
-            kappa,
-        )
+        growth = 1 + length * step.growth
+        share = length / growth
+        x, s, y = self.x + share * step.x, self.s + share * step.s, self.y + share * step.y
+        kappa = (self.kappa + length * step.kappa) / growth
+        return Iterate(self.form, x, s, y, kappa, self.tau * growth)
 
 
 def follow(form: ConicForm) -> Iterator[tuple[Iterate, NewtonSystem]]:

@@ -24,9 +24,11 @@ from cvxmetric.solvers.threads import blas_threads_for
 MARGIN = 0.3  # of the tolerance, at which the first point is offered
 FINER = 1e-3  # of the tolerance: the error of the bound that a point with a violation waits for
 FINEST = 1e-14
+ROUNDING = 1e-12  # a larger violation, even within the tolerance, may be that of a conflict
 SETTLED = 1e-8  # no second run would find a better bound than one this near
 FACE_TOLERANCE = 1e-12  # the multipliers that vanish are then well apart from the others
 MOST_REDUCTIONS = 3
+CLEAR = 100  # times its error: phase one is so far below zero that the problem has an interior
 THREADED_ORDER = 3000  # with fewer columns, dense factorisations are too short to share
 
 UNBOUNDED = (
@@ -36,6 +38,14 @@ UNBOUNDED = (
 NO_BOUND = (
     "no bound can be proved: no multipliers were found that stay feasible under rounding, "
     "as where the optimum is infinite or is not attained"
+)
+DEPENDENT = (
+    "no bound can be proved from multipliers: some variables act alike, but not exactly or not in "
+    "the objective, as with a rounded copy of a column; drop, bound or penalise them"
+)
+DIVERGED = (
+    "no bound can be proved that settles the problem, and no conflict: only ever larger points "
+    "come near the constraints, so it may be infeasible, or its optimum not attained"
 )
 NO_POINT = "no feasible point was found, and no proof that there is none"
 SHORT = "float64 takes the interior-point method no further on this problem"
@@ -75,29 +85,39 @@ class ConicInteriorPoint(Solver):
 
         with request.building():
             run, wanted = Progress(problem.form, prover.basis(prover.whole), unit), MARGIN * tol
-        for error in run.until(max(FINER * tol, FINEST)):
+        finer = max(FINER * tol, FINEST)
+        on_a_face = _on_a_face(prover, proved, unit, finer)  # a generator, so it runs at most once
+        for error in run.until(finer):
             yield lambda: Candidate(_answer(problem, run).x, run.best.y)
             if error <= wanted and not (answer := _answer(problem, run)).violation:
                 yield Candidate(answer.x, run.best.y, steps=0)
                 wanted = error / 30
+                if error > SETTLED and not run.has_line and proved(run.best.y) is None:
+                    yield from on_a_face  # where the dual has no interior, the path only crawls on
 
         answer = _answer(problem, run)
         if not answer.violation:
             yield Candidate(answer.x, steps=0)
         is_feasible = answer.violation <= max(tol, SETTLED) and not run.is_ray
-        if not is_feasible:
-            is_feasible = not (yield from _refutations(problem))
-        if not run.is_ray:
+        if not is_feasible or answer.violation > ROUNDING:
+            is_feasible = not (yield from _refutations(problem)) or is_feasible
+        if not (run.is_ray or run.has_line):
             yield from _first_proved(run.duals(), proved)
             enough = max(MARGIN * tol, SETTLED) * unit(answer.objective, bound)
             if is_feasible and not run.best.objective - bound <= enough:
-                yield from _on_a_face(prover, proved, unit, max(FINER * tol, FINEST))
+                yield from on_a_face
         request.has_best_bound = True
+        if answer.violation and run.diverged(tol) and not run.falls:
+            return DIVERGED  # its violation is small only because it is so far away
         if answer.violation and answer.x is not None:
             yield Candidate(answer.x, steps=0)
         if not is_feasible:
             return NO_POINT
-        return SHORT if bound > -math.inf else UNBOUNDED if run.falls else NO_BOUND
+        if run.falls and bound == -math.inf:
+            return UNBOUNDED
+        if not run.basis.is_complete:
+            return DEPENDENT
+        return SHORT if bound > -math.inf else NO_BOUND
 
 
 class _Answer(NamedTuple):
@@ -158,7 +178,10 @@ def _refutations(problem: ConicProblem) -> Offers:
 
     prover = Prover(_phase_one(problem.form))
     run = Progress(prover.form, prover.basis(prover.whole))
-    yield from _counted(run.until(FACE_TOLERANCE))
+    for _ in run.until(FACE_TOLERANCE):
+        yield lambda: Candidate(None)
+        if run.best.objective < -CLEAR * run.best.error:
+            break
     if not run.iterates:
         return True
     if not run.is_ray and run.best.objective <= run.best.error:

@@ -39,14 +39,22 @@ class Semidefinite(Cone):
         places[i, j] = places[j, i] = np.arange(len(i))
         return places
 
+    @cached_property
+    def _flat(self) -> Indices:
+        """Where each entry of the triangle lies in the matrix."""
+        return self.triangle[0] * self.side + self.triangle[1]
+
     def weights(self, off_diagonal: float) -> Array:
-        return np.where(np.equal(*self.triangle), 1.0, off_diagonal)
+        weights = np.full(self.rows.shape[1], float(off_diagonal))
+        weights[np.diagonal(self.places)] = 1.0
+        return weights
 
     def matrices(self, v: Array, off_diagonal: float = 1.0) -> Array:
-        return (v / self.weights(off_diagonal))[..., self.places]
+        return (v / self.weights(off_diagonal)).take(self.places, axis=-1)
 
     def packed(self, matrices: Array, off_diagonal: float = 1.0) -> Array:
-        return matrices[..., *self.triangle] * self.weights(off_diagonal)
+        entries = matrices.reshape(*matrices.shape[:-2], self.side**2)
+        return entries.take(self._flat, axis=-1) * self.weights(off_diagonal)
 
     def centre(self) -> Array:
         return np.tile(self.weights(0.0), (len(self.rows), 1))
@@ -65,23 +73,42 @@ class Semidefinite(Cone):
         return Congruence(self, s, y)
 
     def gram(self, factor: Array, columns: sparse.csr_array) -> Array:
-        """The traces of F Y_i F' F Y_j F', where each column holds a Y as a multiplier does."""
-        used, count = np.flatnonzero(np.diff(columns.indptr)), columns.shape[1]
-        inner, part = factor.T @ factor, columns[used].T.tocsr()
-        i, j = (index[used] for index in self.triangle)
-        result = np.zeros((count, count))
-        if GATHER_FLOPS * len(used) ** 2 < 4 * count * self.side**3 + GATHER_FLOPS * part.nnz:
-            left, right = inner[i], inner[j]
-            for piece in chunks(len(used), len(used), least=256):
-                a, b = i[piece], j[piece]
-                kronecker = (left[:, a] * right[:, b] + left[:, b] * right[:, a]) / 2
-                touched = np.unique((rows := columns[used[piece]]).indices)
-                result[touched] += rows[:, touched].T @ (part @ kronecker).T
-            return result
-        each = columns.T.tocsr()
-        for piece in chunks(count, self.side**2, least=8):
+        """The traces of F Y_i F' F Y_j F', where each column holds a Y as a multiplier does.
+
+        Sparse Ys meet through a Kronecker product, and the others are multiplied out (Fujisawa,
+        Kojima and Nakata, 1997).
+        """
+        each, count = columns.T.tocsr(), columns.shape[1]
+        light, heavy = self._split(each)
+        result = np.empty((count, count))
+        result[np.ix_(light, light)] = self._gathered(factor.T @ factor, each[light])
+        for piece in (heavy[piece] for piece in chunks(len(heavy), self.side**2, least=8)):
             scaled = factor @ self.matrices(each[piece].toarray(), 2) @ factor.T
-            result[piece] = (part @ (factor.T @ scaled @ factor)[:, i, j].T).T
+            traces = each @ self.packed(factor.T @ scaled @ factor).T
+            result[piece], result[np.ix_(light, piece)] = traces.T, traces[light]
+        return result
+
+    def _split(self, each: sparse.csr_array) -> tuple[Indices, Indices]:
+        """The sparsest Ys and the rest, cut where the work is least."""
+        order = np.argsort(np.diff(each.indptr), kind="stable")
+        ordered = each[order]
+        firsts = np.sort(np.unique(ordered.indices, return_index=True)[1])
+        used = np.searchsorted(firsts, ordered.indptr).astype(float)  # entries, by the first k Ys
+        flops = GATHER_FLOPS * used**2 - 4.0 * self.side**3 * np.arange(len(used))
+        cut = flops.argmin()
+        return np.sort(order[:cut]), order[cut:]
+
+    def _gathered(self, inner: Array, each: sparse.csr_array) -> Array:
+        used = np.unique(each.indices)
+        part, (i, j) = each[:, used], (index[used] for index in self.triangle)
+        columns, left, right = part.T.tocsr(), inner[i], inner[j]
+        result = np.zeros((each.shape[0], each.shape[0]))
+        for piece in chunks(len(used), len(used), least=256):
+            a, b = i[piece], j[piece]
+            kronecker = left.take(a, axis=1) * right.take(b, axis=1)
+            kronecker += left.take(b, axis=1) * right.take(a, axis=1)
+            touched = np.unique((rows := columns[piece] / 2).indices)
+            result[touched] += rows[:, touched].T @ (part @ kronecker).T
         return result
 
 

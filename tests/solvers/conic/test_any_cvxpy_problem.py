@@ -118,7 +118,10 @@ def test_an_unbounded_problem_and_one_with_no_bound_say_so():
     x, X = cp.Variable(), cp.Variable((2, 2), PSD=True)
     unbounded = cp.Problem(cp.Maximize(x), [x >= 1])
     no_dual = cp.Problem(cp.Minimize(X[0, 1]), [X[0, 0] == 0])  # its optimum is 0
+    y = cp.Variable(3)  # it can move along (1, -2, 1) and change no constraint
+    line = cp.Problem(cp.Minimize(y[0]), [np.array([[0.1, 0.2, 0.3], [1, 1, 1]]) @ y <= 1])
     for model, solver, cause in [
+        (line, "auto", "is unbounded"),
         (unbounded, "auto", "is unbounded"),
         (unbounded, "clarabel", "is unbounded"),
         (no_dual, "auto", "no bound can be proved"),
@@ -127,6 +130,36 @@ def test_an_unbounded_problem_and_one_with_no_bound_say_so():
             solution = cm.solve(model, solver)
         assert (solution.status, solution.lower_bound) == ("stalled", -math.inf)
     assert "is unbounded" in cm.certify(unbounded, 2.0).explain()
+
+
+def test_a_rounded_copy_of_a_column_is_named_and_not_called_unbounded():
+    A, x = np.random.default_rng(0).normal(size=(9, 3)), cp.Variable(3)
+    copied = np.column_stack([A[:, :2], 0.3 * A[:, 0] + A[:, 1]])
+    with pytest.warns(cm.ConvergenceWarning, match="rounded copy of a column"):
+        cm.solve(cp.Problem(cp.Minimize(cp.norm1(copied @ x - A[:, 2]))))
+
+
+def test_a_problem_that_only_infinite_points_meet_is_not_optimal():
+    X = cp.Variable((2, 2), symmetric=True)
+    weak = cp.Problem(cp.Minimize(X[0, 1]), [X >> 0, X[0, 0] == 0, X[0, 1] == 1])
+    assert run(weak).status in ("stalled", "infeasible")
+
+
+@pytest.mark.slow
+def test_a_bisection_whose_dual_has_no_interior_is_proved():
+    """SDPLIB's gpp: <11', Y> = 0. On a cycle the optimum is n times the Laplacian's lambda_2."""
+    n, x, t = 16, cp.Variable(16), cp.Variable()
+    cycle = 2 * np.eye(n) - np.roll(np.eye(n), 1, 0) - np.roll(np.eye(n), -1, 0)
+    model = cp.Problem(cp.Maximize(cp.sum(x)), [cycle + t * np.ones((n, n)) - cp.diag(x) >> 0])
+    solution, optimum = cm.solve(model), n * (2 - 2 * math.cos(2 * math.pi / n))
+    assert solution.bound >= optimum - 1e-14
+    assert solution.value == pytest.approx(optimum)
+
+
+def test_a_small_direction_of_a_quadratic_form_counts():
+    x, P = cp.Variable(2), np.array([[1e6, 0.5], [0.5, 1e-6]])
+    solution = cm.solve(cp.Problem(cp.Minimize(cp.quad_form(x, P)), [x[1] >= 1e3]))
+    assert solution.lower_bound <= 0.75 == pytest.approx(solution.objective)
 
 
 @pytest.mark.slow
@@ -156,6 +189,12 @@ REFUSED = {
     "p has no value": (X2[0, 0] + cp.Parameter(name="p"), []),
     "NaN": (X2[0, 0], [X2[0, 1] >= np.nan]),
     "no variables": (cp.Constant(1), []),
+    "geometric program in its logarithms": (cp.Variable(pos=True) / cp.Variable(pos=True), []),
+    "perspective holds a model": (
+        cp.perspective(cp.square(X2[0, 0]), cp.Variable(nonneg=True)),
+        [],
+    ),
+    "misses being semidefinite": (cp.quad_form(X2[0], np.diag([1, -1e-11])), []),
     "only approximates von_neumann_entr": (-cp.von_neumann_entr(X2, (2, 2)), []),
 }
 
