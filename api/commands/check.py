@@ -16,6 +16,7 @@ import typer
 
 from cvxmetric import data_options as reading
 from cvxmetric.figure_options import Every, Rates, parsed_rates
+from cvxmetric.problem_options import is_model, models
 
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-6
 METHOD_TOLERANCE = 1e-4  # SCS, a first-order method, is slow to go further on some methods
+POSING = (
+    *("problem", "methods", "d", "pairs", "C", "mu", "beta", "alpha", "doublets", "lam_ratio"),
+    *("labels", "views", "samples", "ignore", "header", "decimal", "encoding", "missing_views"),
+)
 
 
 class Kind(StrEnum):
@@ -40,7 +45,15 @@ def _lasso(flag: str, text: str) -> Any:
 
 
 def command(
-    data: reading.Data = "handwritten",
+    context: typer.Context,
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA",
+            help="A .mat, .npz or CSV file, a folder of CSV files, or 'handwritten'. Or a problem: "
+            "an SDPA file, or module:function for a function that returns a cvxpy.Problem.",
+        ),
+    ] = "handwritten",
     problem: Annotated[
         Kind | None, typer.Option(help="Which convex problem.", show_default="both")
     ] = None,
@@ -117,17 +130,24 @@ def command(
     exponents, tols = parsed_rates(rates) or [], _tolerances(_listed(own_tols))
     if methods and problem:
         raise ValueError("give --method or --problem, not both")
-    if methods and digits is not None:
-        raise ValueError("--digits is for the M-step and the group lasso, not for --method")
-    reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
-    dataset = completed(reading.load_data(data, *reader))
-    problems = _method_problems(_listed(methods), dataset, seed)
-    if not methods and problem is not Kind.LASSO:
-        C = 1000 / max(pairs, 1) if C is None else C
-        step = step_from_data(dataset, d, pairs, seed, C=C, mu=mu, beta=beta, alpha=alpha)
-        problems["HM3L's M-step"] = step
-    if not methods and problem is not Kind.STEP:
-        problems["MT-SRML's group lasso"] = lasso_from_data(dataset, doublets, lam_ratio, seed)
+    if digits is not None and (methods or is_model(data)):
+        raise ValueError(
+            "--digits is for the M-step and the group lasso, not for --method or a model"
+        )
+    if is_model(data):
+        _refuse_posing_flags(context)
+        with _printing_to_stderr():
+            problems = models(data, seed)
+    else:
+        reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
+        dataset = completed(reading.load_data(data, *reader))
+        problems = _method_problems(_listed(methods), dataset, seed)
+        if not methods and problem is not Kind.LASSO:
+            C = 1000 / max(pairs, 1) if C is None else C
+            step = step_from_data(dataset, d, pairs, seed, C=C, mu=mu, beta=beta, alpha=alpha)
+            problems["HM3L's M-step"] = step
+        if not methods and problem is not Kind.STEP:
+            problems["MT-SRML's group lasso"] = lasso_from_data(dataset, doublets, lam_ratio, seed)
     if tol is None:
         tol = METHOD_TOLERANCE if methods else TOLERANCE
 
@@ -182,6 +202,13 @@ def _printing_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def _refuse_posing_flags(context: typer.Context) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in POSING and source and source.name != "DEFAULT":
+            raise ValueError(f"{option.opts[0]} is for a data set, and DATA is a problem already")
 
 
 def _tolerances(given: list[str]) -> dict[str, float]:

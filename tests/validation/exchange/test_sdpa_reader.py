@@ -97,6 +97,9 @@ def test_the_commands_read_it(run):
     assert run("certify P.DAT-S right.npy")[0] == 0
     status, out, _ = run("certify P.DAT-S wrong.npy --json")
     assert (status, json.loads(out)["gap"]) == (1, pytest.approx(0.1 / 2.6))
+    status, out, _ = run("check P.DAT-S --json")
+    objectives = [row["objective"] for row in json.loads(out)["reports"][0]["rows"]]
+    assert (status, objectives) == (0, pytest.approx([2.5] * 3, rel=1e-5))
     assert run("export P.DAT-S p.npz p.cbf")[0] == run("certify p.npz right.npy")[0] == 0
 
 
