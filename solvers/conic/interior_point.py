@@ -18,6 +18,7 @@ from cvxmetric.formulations.conic.faces import Face
 from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.formulations.problem import Point
 from cvxmetric.solvers.conic.progress import Progress, Unit
+from cvxmetric.solvers.score import relative_gap
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 
@@ -87,13 +88,21 @@ class ConicInteriorPoint(Solver):
             run, wanted = Progress(problem.form, prover.basis(prover.whole), unit), MARGIN * tol
         finer = max(FINER * tol, FINEST)
         on_a_face = _on_a_face(prover, proved, unit, finer)  # a generator, so it runs at most once
+        is_on_face, may_ask = False, not run.has_line
         for error in run.until(finer):
             yield lambda: Candidate(_answer(problem, run).x, run.best.y)
-            if error <= wanted and not (answer := _answer(problem, run)).violation:
+            if error > wanted:
+                continue
+            if not (answer := _answer(problem, run)).violation:
                 yield Candidate(answer.x, run.best.y, steps=0)
                 wanted = error / 30
-                if error > SETTLED and not run.has_line and proved(run.best.y) is None:
-                    yield from on_a_face  # where the dual has no interior, the path only crawls on
+            # Where the dual has no interior, the path only crawls on from here.
+            if may_ask and error > SETTLED:
+                may_ask, is_on_face = False, proved(run.best.y) is None and (yield from on_a_face)
+            if is_on_face and answer.violation:
+                gap = abs(relative_gap(problem, answer.objective, bound))
+                if max(gap, answer.violation) <= MARGIN * tol:
+                    break
 
         answer = _answer(problem, run)
         if not answer.violation:
@@ -101,7 +110,7 @@ class ConicInteriorPoint(Solver):
         is_feasible = answer.violation <= max(tol, SETTLED) and not run.is_ray
         if not is_feasible or answer.violation > ROUNDING:
             is_feasible = not (yield from _refutations(problem)) or is_feasible
-        if not (run.is_ray or run.has_line):
+        if not (run.is_ray or run.has_line or is_on_face):
             yield from _first_proved(run.duals(), proved)
             enough = max(MARGIN * tol, SETTLED) * unit(answer.objective, bound)
             if is_feasible and not run.best.objective - bound <= enough:
