@@ -205,9 +205,6 @@ class LassoVariant(shared.Variant):
     def prior_bound(self) -> float:
         return 0.0 if all(h.is_ours for h in self.penalties) else self._least_penalty
 
-    def initial_dual(self) -> None:
-        """The bound from A = 0 is not worth its products."""
-
     def dual_from(self, x: ArrayLike) -> dict[str, Any]:
         Zs = self._subgradients(self._checked(x), self.lam)
         return {"theta": 2 * self.residuals(x), "penalties": Zs}

@@ -35,6 +35,9 @@ class Variant(VerifiedProblem):
 
     shape: tuple[int, int]  # of x
 
+    def initial_dual(self) -> None:
+        """The bound from x = 0 is not worth its products."""
+
     def _checked_penalties(self, penalties: Iterable[Penalty] | Penalty) -> tuple[Penalty, ...]:
         given = penalties if isinstance(penalties, Iterable) else [penalties]
         checked = tuple(as_term(penalty, Penalty, "a penalty") for penalty in given)

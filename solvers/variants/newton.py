@@ -14,7 +14,7 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.variants.problem import Variant
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
-from cvxmetric.solvers.variants.composite import Block, Composite, prox_from
+from cvxmetric.solvers.variants.composite import Block, Composite, applied, prox_from
 from cvxmetric.solvers.variants.forms import form_of
 from cvxmetric.solvers.variants.lasso_system import OutgrownError
 
@@ -66,6 +66,7 @@ class _Run:
         self.form, self.blocks, self.x = form, form.blocks, form.x
         self.levels = np.array([math.inf if b.smooth else form.first_level for b in self.blocks])
         self.proxes = [block.forward(self.x) for block in self.blocks]
+        self.warm = False  # whether the multipliers are those of a solved subproblem
         self.damping = DAMPING * form.blocks[0].stiffness
 
     def candidate(self, steps: int = 1) -> Candidate:
@@ -96,7 +97,7 @@ class _Run:
                     yield self.form.candidate(self.x, dense, steps=0)
                 # It was not enough. A multiplier that is far too small hides its term's error.
                 lagging |= list(map(_is_growing, self.blocks, centres))
-            self.x = x
+            self.x, self.warm = x, solved
             if solved and held < UNSETTLED:
                 self.levels[lagging] *= GROWTH
             elif not solved and stationarity > errors.sum():
@@ -114,9 +115,12 @@ class _Run:
         vs = [b.forward(self.x) + y / s for b, y, s in zip(blocks, centres, sigmas, strict=True)]
         ys = [b.multiplier(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
         gradient = form.gradient(ys)
-        for _ in range(MOST_STEPS):
-            jacobians = [b.jacobian(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
-            direction = form.direction(gradient, jacobians, self.damping)
+        for step in range(MOST_STEPS):
+            predicts = self.warm and not step
+            direction = self._predicted(vs, centres, sigmas) if predicts else None
+            if direction is None or not np.vdot(direction, gradient) < 0:
+                jacobians = [b.jacobian(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
+                direction = form.direction(gradient, jacobians, self.damping)
             moves = [block.forward(direction) for block in blocks]
             length, ys = self._line_search(vs, ys, sigmas, moves, direction, gradient)
             self.x = self.x + length * direction
@@ -129,9 +133,23 @@ class _Run:
             moved = self.damping * np.sum((self.x - start) ** 2) + sum(
                 np.sum((y - c) ** 2 / s) for y, c, s in zip(ys, centres, sigmas, strict=True)
             )
-            if np.sum(gradient**2) <= INEXACTNESS**2 * moved * sigmas[0] or not length:
+            stuck = not (length or predicts)
+            if np.sum(gradient**2) <= INEXACTNESS**2 * moved * sigmas[0] or stuck:
                 return True, gradient
         return False, gradient
+
+    def _predicted(self, vs: list[Array], centres: list[Array], sigmas: list[Any]) -> Array:
+        """The step to the subproblem's answer, if each term stays on its present piece.
+
+        At x itself a larger sigma overshoots, which hides the kinks that the last round found.
+        """
+        jacobians, ys = [], []
+        for block, v, prox, y, sigma in zip(
+            self.blocks, vs, self.proxes, centres, sigmas, strict=True
+        ):
+            jacobians.append(J := block.jacobian(base := prox + y / sigma, sigma))
+            ys.append(y + applied(J, v - base))
+        return self.form.direction(self.form.gradient(ys), jacobians, self.damping)
 
     def _line_search(
         self,

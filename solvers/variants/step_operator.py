@@ -16,6 +16,7 @@ from cvxmetric.solvers.variants.packed import pack, triangle, unpack
 
 STORED_ENTRIES = 1 << 26  # 512 MiB
 WIDEST_STORED = 16  # times the views: past this side, a row costs more to read than to compute
+STALE = 0.1  # of a curvature: with smaller errors, a Newton step still gains a digit or more
 MOST_TURNOVER = 10.0  # times a running sum: its updates then cost one digit at most
 
 
@@ -71,8 +72,10 @@ class PairTerm(Block):
         return self._gradient.at(y, self._weighted_sum)
 
     def hessian(self, curvatures: Array) -> Array:
-        """Of the packed x."""
-        return self._hessian.at(curvatures, self._weighted_squares)
+        """Of the packed x, with each curvature right to within `STALE`."""
+        known = self._hessian.weights
+        will_do = np.abs(curvatures - known) <= STALE * curvatures
+        return self._hessian.at(np.where(will_do, known, curvatures), self._weighted_squares)
 
     def _weighted_sum(self, y: Array) -> Array:
         if self.rows is None:
