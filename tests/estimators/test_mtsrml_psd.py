@@ -24,6 +24,7 @@ def test_the_metrics_are_the_optimums_own(X, y):
     assert set(model.additions) - set(poster.additions) == {"PSD constraint"}
 
 
+@pytest.mark.slow
 def test_a_warm_start_survives_a_change_of_psd(X, y):
     model = cm.MTSRML(warm_start=True, **SETTINGS)
     for psd, ratio in [(False, 0.03), (True, 0.03), (True, 0.02), (False, 0.02)]:
