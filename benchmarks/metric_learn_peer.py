@@ -5,6 +5,7 @@ Other benchmarks run this in metric-learn's own environment: METHOD INPUT.npz OU
 
 import sys
 import time
+import warnings
 
 import metric_learn
 import numpy as np
@@ -22,6 +23,7 @@ def fit(method, data):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", FutureWarning)  # scikit-learn's, of metric-learn's calls
     method, source, target = sys.argv[1:]
     data = dict(np.load(source))
     began = time.perf_counter()

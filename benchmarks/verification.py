@@ -3,12 +3,14 @@
 Half of each class trains. Every method has its defaults, sees the same random pairs and no class
 labels, and is scored on all pairs of the other half. metric-learn gets the views scaled as ours
 are, in a basis of the span of all samples, which keeps every distance and spares it matrices of
-the data's full width.
+the data's full width. Its MMC takes minutes there, so it gets the training samples' 30 principal
+components, and ITML is run on those too.
 
     python benchmarks/verification.py [--splits N] [--methods NAME ...] [DATA ...]
 """
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 
@@ -19,14 +21,19 @@ from sklearn.model_selection import train_test_split
 from versus_metric_learn import peer_metric, peer_python
 
 import cvxmetric as cm
-from cvxmetric.estimators.methods import METHODS, method_class
+from cvxmetric.estimators.methods import METHODS
 from cvxmetric.estimators.pairs import all_pairs, each_once, random_pairs
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.formulations.operators.principal_axes import principal_axes
+from cvxmetric.validation.accuracy.learners import build
 
 DRAWN_PAIRS, MOST_SAMPLES = 600, 250  # metric-learn's time grows with both
-PEERS = {"metric-learn ITML": "ITML", "metric-learn MMC": "MMC"}
-ROWS = ("Euclidean", *PEERS, *METHODS)
+PEERS = {  # the method, and the principal components that it gets
+    "metric-learn ITML": ("ITML", None),
+    "metric-learn ITML, 30 components": ("ITML", 30),
+    "metric-learn MMC, 30 components": ("MMC", 30),
+}
+ROWS = ("Euclidean", *PEERS, *METHODS, "HM3L-published", "MTSRML-published")
 
 
 def areas(data, seed, names, python):
@@ -45,12 +52,17 @@ def areas(data, seed, names, python):
         if name == "Euclidean":
             scores = -np.vecdot(u, u)
         elif name in PEERS:
-            given = {"X": seen, "pairs": pairs, "labels": labels}
-            scores = -np.vecdot(u @ peer_metric(PEERS[name], given, python, threads=1)[0], u)
+            method, most = PEERS[name]
+            axes = np.eye(seen.shape[1]) if most is None else principal_axes(seen, most)
+            given = {"X": seen @ axes, "pairs": pairs, "labels": labels}
+            M = peer_metric(method, given, python, threads=1)[0]
+            scores = -np.vecdot(u @ axes @ M, u @ axes)
         else:
-            model = method_class(name)(data.widths, random_state=seed)
+            model = build(name, data.widths, seed)
             scores = model.fit_pairs(data.X[train], pairs, labels).pair_score(data.X[test], asked)
-        yield roc_auc_score(truth, scores)
+        area = roc_auc_score(truth, scores)
+        print(data.name, seed, name, f"{area:.4f}", file=sys.stderr, flush=True)
+        yield area
 
 
 def main():
