@@ -87,6 +87,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_half_way_resumes_to_the_same_rows(folder, undisturbed):
     def stored():
         return {path: path.read_bytes() for path in folder.glob("bench-results/rows/*.json")}
@@ -106,6 +107,7 @@ def test_a_sweep_killed_half_way_resumes_to_the_same_rows(folder, undisturbed):
     assert len((folder / "calls").read_text()) == 5 + 1  # only the held run began twice
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_ends_with_the_same_rows(folder, undisturbed):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     card = folder / "scheduler.json"

@@ -42,6 +42,7 @@ def users_folder(tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
+@pytest.mark.slow
 def test_each_broken_solver_is_one_row_and_the_sweep_goes_on():
     def exits_later(lasso):
         yield np.zeros(lasso.shape)
@@ -69,6 +70,7 @@ def test_each_broken_solver_is_one_row_and_the_sweep_goes_on():
     assert sound.objective == pytest.approx(sound.optimum, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_a_hang_and_an_endless_generator():
     def endless(lasso):
         while True:
@@ -79,6 +81,7 @@ def test_the_time_limit_ends_a_hang_and_an_endless_generator():
     assert (slow.status, slow.failed, slow.solved) == ("time_limit", False, False)
 
 
+@pytest.mark.slow
 def test_threads_are_pinned_whatever_the_environment_says(monkeypatch):
     def tells(lasso):
         from threadpoolctl import threadpool_info
@@ -89,6 +92,7 @@ def test_threads_are_pinned_whatever_the_environment_says(monkeypatch):
     assert cm.sweep(SMALL, tells).rows[0].message.endswith("{1}")
 
 
+@pytest.mark.slow
 def test_a_point_that_needed_repair_is_not_solved():
     planted = cm.planted_step(3, 24, rank=1)
     ignored = np.linalg.eigh(planted.x)[1][:, 0]
@@ -96,6 +100,7 @@ def test_a_point_that_needed_repair_is_not_solved():
     assert (row.status, row.solved) == ("repaired", False)
 
 
+@pytest.mark.slow
 def test_any_problem_of_the_package_can_be_swept():
     data = cm.load("handwritten")
     problems = {name: small_problem(name, data.views[:2], data.y) for name in ("ITML", "GMML")}
@@ -134,6 +139,7 @@ def test_resuming_runs_only_what_is_missing_or_edited(users_folder):
         assert [row.solved for row in cm.load_sweep("out").rows] == [True, True, False, True]
 
 
+@pytest.mark.slow
 def test_failures_are_kept_until_retried_and_stale_rows_are_not(users_folder):
     (users_folder / "moody.py").write_text(
         "import pathlib\n"
@@ -149,6 +155,7 @@ def test_failures_are_kept_until_retried_and_stale_rows_are_not(users_folder):
     assert len(list(users_folder.glob("out/rows/*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_every_setting_is_part_of_the_key():
     def closure(factor):
         return lambda lasso: factor
