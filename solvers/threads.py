@@ -12,6 +12,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the pools are list
 from threadpoolctl import ThreadpoolController
 
 THREADED_FLOPS = 2e9  # about 50 ms on one core
+FLOPS_AN_ENTRY = 12  # of each hinge's matrix, in one pass over six views
 
 # The limits are the process's, and Python threads would restore them in the wrong order. So one
 # thread at a time may set them, and the others take what they find.

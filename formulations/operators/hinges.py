@@ -93,6 +93,10 @@ class PairHinges(HingeOperator):
         pair_weights = self._unmixing @ weights
         return [block.weighted_sum(pair_weights) for block in self.blocks]
 
+    def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
+        pair_weights = self.mixing[rows].T @ weights
+        return [block.weighted_sum(pair_weights) for block in self.blocks]
+
     def magnitude(self, weights: Array) -> list[Array]:
         pair_weights = weights @ abs(self.mixing)
         return [block.weighted_sum(pair_weights) for block in self.blocks]

@@ -20,12 +20,11 @@ from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 from cvxmetric.solvers.hinge.sorting import Search, sort_hinges
 from cvxmetric.solvers.hinge.whitening import Whitened, penalties
 from cvxmetric.solvers.solver import Iterate, Request, Solver
-from cvxmetric.solvers.threads import blas_threads_for
+from cvxmetric.solvers.threads import FLOPS_AN_ENTRY, blas_threads_for
 
 DENSE_HINGES = 300  # up to here a working set would hold them all anyway
 SMOOTH_HINGES = 100_000  # with fewer, the smoothed problems are too rough to be the quicker way
 PENALTY_STRENGTHS = [1e3**k for k in range(1, 11)]  # up to the inverse of rounding, squared
-FLOPS_AN_ENTRY = 12  # of each hinge's matrix, in one pass over six views
 HANDOVER = 1e-6  # the gap from which `finish` converges
 FINISHED = 1e-11  # an estimated gap that only rounding keeps from zero
 FINEST = 1e-9  # where path following stalls

@@ -41,16 +41,18 @@ class Restriction:
         rows = rows[whole.weights[rows] > 0]
         folded = active.copy()
         folded[rows] = False
-        shares = np.where(folded, whole.weights, 0.0)
+        shares = whole.weights * folded
         weight = float(shares.sum())
         if weight == 0:
             mean, offset, weight = [np.zeros_like(C) for C in whole.costs], 1.0, 1.0
         else:
             offset = float(shares @ whole.offsets) / weight
-            if before is None or np.count_nonzero(folded != before.folded) >= folded.sum():
+            changed = np.flatnonzero(folded if before is None else folded != before.folded)
+            if before is None or len(changed) >= np.count_nonzero(folded):
                 mean = whole.operator.adjoint(shares / weight)
             else:
-                change = whole.operator.adjoint(shares - np.where(before.folded, whole.weights, 0))
+                signed = whole.weights[changed] * np.where(folded[changed], 1, -1)
+                change = whole.operator.adjoint_of(changed, signed)
                 kept = (before.weights[-1] * A for A in before.mean)
                 mean = [(A + G) / weight for A, G in zip(kept, change, strict=True)]
         offsets, weights = np.r_[whole.offsets[rows], offset], np.r_[whole.weights[rows], weight]
@@ -115,17 +117,18 @@ class Restriction:
 
     def spread(self, lam: Array) -> Array:
         """Multipliers of this program, as multipliers of the whole."""
-        spread = np.where(self.folded, self.whole.weights * (lam[-1] / self.weights[-1]), 0.0)
+        spread = self.whole.weights * self.folded
+        spread *= lam[-1] / self.weights[-1]
         spread[self.rows] = lam[:-1]
         return spread
 
     def gather(self, lam: Array) -> Array:
         """Multipliers of the whole, as multipliers of this program."""
-        return np.append(lam[self.rows], lam[self.folded].sum())
+        return np.append(lam[self.rows], (lam * self.folded).sum())
 
     def misplaced(self, excess: Array) -> Array:
         """What each outside hinge adds to the objective by being on the side not assumed."""
-        costs = self.whole.weights * np.maximum(np.where(self.folded, -excess, excess), 0)
+        costs = self.whole.weights * np.abs(excess) * (self.folded != (excess > 0))
         costs[self.rows] = 0
         return costs
 

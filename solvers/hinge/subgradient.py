@@ -4,40 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
-from cvxmetric.formulations.checks import as_number
+from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.hinge.problem import HingeProblem
+from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.problem import flatten
+from cvxmetric.solvers.hinge.band import Band, growing_samples, sampling_error
+from cvxmetric.solvers.hinge.first_order import Work, first_order_threads, recovered_dual
 from cvxmetric.solvers.hinge.whitening import Whitened, factors_of
-from cvxmetric.solvers.solver import Iterate, Request, Solver
+from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
-CHECK_EVERY = 25  # steps: a certificate costs about three of them
-FIRST_EPOCH = 100  # steps in the first average of the multipliers; epochs then double
-FIRST_STEP = 3.0  # on the mean hinge, in whitened units
+EPOCH = 25  # steps on one band
+FIRST_STEP = 15.0  # on the mean whitened hinge, over the side: its curvature grows with that
+LEAST_SIDE = 5  # below it, the kinks limit the step, not the curvature
 TURNS_TO_HALVE = 10  # single turns are noise from the kinks, not overshooting
+SAMPLE_STEPS = 75, 50  # on the first sample, where eta finds its size, and on later ones
 
 
 @dataclass(frozen=True)
 class Subgradient(Solver):
-    """M <- project(M - eta g), where g = C + sum over active p of c_p A_p.
+    """M <- project(M - eta g), where g = C + sum over active p of c_p A_p (HM3L, eq. 6 to 8).
 
-    The dual candidate is the recent average of c * active.
+    By default the steps are taken after whitening, and eta falls as 1 / (the number of times that
+    the path has turned back), which is Kesten's rule (1958). The dual is recovered from the point
+    by first-order steps, which never change the point.
 
     Parameters
     ----------
     step : float, optional
-        A fixed eta, with M starting at I, as in the paper. By default the steps are taken after
-        whitening, and eta falls as 1 / (the number of times that the path has turned back), which
-        is Kesten's rule (1958).
+        The paper's rule: this fixed eta, from M = I, with every pair in every step.
+    shrink : bool
+        Skip the pairs that are too far from their threshold to change side in the next steps.
+    samples : bool
+        With many pairs and no start, begin on growing random samples.
     """
 
     step: float | None = None
+    shrink: bool = True
+    samples: bool = True
 
     name = "subgradient"
     solves = HingeProblem
@@ -52,37 +63,77 @@ class Subgradient(Solver):
         """The default steps promise 1% on the M-step. On triplets they end far from that."""
         return isinstance(problem, MetricStep) and not problem.program.hard
 
-    def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
-        with request.building():
-            space = self._space(problem)
-        program = space.program
-        factors = [np.eye(n) / (1 if self.step else math.sqrt(n)) for n in program.operator.sides]
-        if request.x is not None:
-            factors = space.factors(request.x)
-        total, steps_taken, epoch_ends = np.zeros_like(program.weights), 0.0, FIRST_EPOCH
-        turns, move = 0, np.zeros(0)
-        for t in count():
-            excess = program.operator.forward(factors) - program.offsets
-            lam = program.weights * (excess >= 0)
-            blocks = [F @ F.T for F in factors]
-            sums = program.operator.adjoint(lam)
-            gradient = [C + G for C, G in zip(program.costs, sums, strict=True)]
-            eta = self.step or FIRST_STEP / len(lam) / (1 + turns / TURNS_TO_HALVE)
-            factors = factors_of([M - eta * g for M, g in zip(blocks, gradient, strict=True)])
-            before, move = move, flatten([F @ F.T for F in factors]) - flatten(blocks)
-            turns += bool(t and before @ move < 0)
-            if t == epoch_ends:  # early iterates would spoil the average for good
-                total, steps_taken, epoch_ends = 0 * total, 0.0, 2 * epoch_ends
-            total, steps_taken = total + eta * lam, steps_taken + eta
-            candidate = partial(space.candidate, factors, total / steps_taken)
-            yield candidate() if (t + 1) % CHECK_EVERY == 0 else candidate
+    def threads(self, problem: HingeProblem) -> AbstractContextManager[object]:
+        return first_order_threads(problem)
 
-    def _space(self, problem: HingeProblem) -> Whitened:
-        given = problem.program
-        if given.hard:
-            raise ValueError(
-                "the subgradient method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
-            )
-        if self.step is None:
-            return Whitened.of(problem)
-        return Whitened(problem, given, [np.eye(n) for n in given.operator.sides], 1.0)
+    def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
+        whitened = cache(partial(Whitened.of, problem))
+        with request.building():
+            given = require_finite_weights(problem.program)
+            identities = [np.eye(n) for n in given.operator.sides]
+            space = Whitened(problem, given, identities, 1.0) if self.step else whitened()
+        whole, move = space.program, math.inf
+        work, path = Work(request, len(whole.offsets)), _Path(whole, self.step, self.shrink)
+        if request.x is not None:
+            path.factors = space.factors(request.x)
+        elif self.samples and self.step is None:
+            for sample in growing_samples(whole):
+                size = len(sample.offsets)
+                for passes in islice(path.on(sample, move), SAMPLE_STEPS[move < math.inf]):
+                    work.add(passes * size / work.hinges)
+                    yield partial(space.candidate, path.factors)
+                move = sampling_error(whole, size)
+
+        recovered_at = 0
+        for t, passes in enumerate(path.on(whole, move), 1):
+            work.add(passes)
+            is_due = t % EPOCH == 0
+            if (is_due and t >= 2 * recovered_at) or request.iterations_left <= 1:
+                recovered_at, x = t, space.point(path.factors)
+                factors = whitened().factors(x) if self.step else path.factors
+                reach = math.inf if self.step else path.band.move
+                lam = recovered_dual(whitened().program, factors, reach, work)
+                yield Candidate(x, lam * whitened().dual_unit)
+            else:
+                candidate = partial(space.candidate, path.factors)
+                yield candidate() if is_due and work.pays_for_certificate() else candidate
+
+
+def require_finite_weights(program: HingeProgram) -> HingeProgram:
+    if program.hard:
+        raise ValueError(
+            "the subgradient method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
+        )
+    return program
+
+
+class _Path:
+    """The iterates, and what the step rule remembers of them."""
+
+    def __init__(self, whole: HingeProgram, step: float | None, shrink: bool) -> None:
+        self.step, self.shrink = step, shrink and step is None
+        self.first_step = FIRST_STEP / max(*whole.operator.sides, LEAST_SIDE) / len(whole.offsets)
+        self.factors = [np.eye(n) / (1 if step else math.sqrt(n)) for n in whole.operator.sides]
+        self.turns, self.heading = 0, np.zeros(sum(F.size for F in self.factors))
+
+    def on(self, program: HingeProgram, move: float) -> Iterator[float]:
+        """Take steps for ever. Each yields the passes over the program that it took."""
+        self.band = Band(program, self.factors, move)
+        while True:
+            part = self.band.choose(unsettled=not self.shrink)
+            share = len(part.rows) / len(program.offsets)
+            slopes, gradient = np.zeros_like(part.weights), list(part.costs)
+            for k in range(EPOCH):
+                before, slopes = slopes, part.weights * (part.forward(self.factors) >= part.offsets)
+                change = part.adjoint(slopes - before)  # few hinges change side in a step
+                self._descend(gradient := [g + G for g, G in zip(gradient, change, strict=True)])
+                if k == EPOCH - 1:
+                    self.band.survey(self.factors)
+                yield share + (share < 1 and k == 0)
+
+    def _descend(self, gradient: list[Array]) -> None:
+        eta = self.step or self.first_step / (1 + self.turns / TURNS_TO_HALVE)
+        blocks = [F @ F.T for F in self.factors]
+        self.factors = factors_of([M - eta * g for M, g in zip(blocks, gradient, strict=True)])
+        heading = flatten([F @ F.T for F in self.factors]) - flatten(blocks)
+        self.turns, self.heading = self.turns + bool(self.heading @ heading < 0), heading

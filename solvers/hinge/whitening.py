@@ -81,11 +81,17 @@ class Whitened:
     def multipliers(self, dual: Array) -> Array:
         return np.clip(np.asarray(dual) / self.dual_unit, 0, self.program.weights)
 
-    def candidate(self, factors: Sequence[Array], lam: Array, steps: int = 1) -> Candidate:
+    def point(self, factors: Sequence[Array]) -> Point:
         roots = [T @ F for T, F in zip(self.bases, factors, strict=True)]
         wide = max(self.problem.sides) > WIDE_SIDE
-        x = Factored(roots) if wide else self.problem.point([L @ L.T for L in roots])
-        return Candidate(x, lam * self.dual_unit, steps)
+        return Factored(roots) if wide else self.problem.point([L @ L.T for L in roots])
+
+    def candidate(
+        self, factors: Sequence[Array], lam: Array | None = None, steps: int = 1
+    ) -> Candidate:
+        """Without `lam` no bound is claimed, which spares the proof of one."""
+        lam = np.zeros_like(self.program.weights) if lam is None else lam
+        return Candidate(self.point(factors), lam * self.dual_unit, steps)
 
 
 def factors_of(blocks: Sequence[Array]) -> list[Array]:
