@@ -39,6 +39,7 @@ from .solvers.driver import solve as solve
 from .solvers.exact.sensitivity import sensitivity as sensitivity
 from .solvers.hierarchical.training_run import training_run as training_run
 from .solvers.judge import Certificate as Certificate
+from .solvers.oracles import oracles as oracles
 from .solvers.path import solve_path as solve_path
 from .solvers.solution import Solution as Solution
 from .solvers.solution import Status as Status
