@@ -13,6 +13,7 @@ from cvxmetric.solvers import (  # noqa: F401  (each registers its solvers)
     logdet,
     mmc,
     mwh,
+    stochastic,
     triplets,
     variants,
 )

@@ -11,3 +11,4 @@ from .reference import Reference as Reference
 from .solver import Candidate as Candidate
 from .solver import Request as Request
 from .solver import Solver as Solver
+from .stochastic.solver import StochasticSubgradient as StochasticSubgradient

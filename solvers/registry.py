@@ -36,9 +36,19 @@ def register(kind: type, solvers: Sequence[Solver], auto: Choice | None = None) 
     _FAMILIES[kind] = Family(tuple(solvers), auto or (lambda problem, tol: solvers))
 
 
+def add_solver(kind: type, solver: Solver) -> None:
+    """Give one more solver to a class that has its own or inherits them."""
+    family = _inherited(kind)
+    register(kind, [*family.solvers, solver], family.auto)
+
+
+def _inherited(kind: type) -> Family:
+    return next(_FAMILIES[base] for base in kind.__mro__ if base in _FAMILIES)
+
+
 def amend_auto(kind: type, amend: Callable[[Any, Sequence[Solver]], Sequence[Solver]]) -> None:
     """Let `amend(problem, stages)` change what `auto` runs on a class that has its solvers."""
-    family = next(_FAMILIES[base] for base in kind.__mro__ if base in _FAMILIES)
+    family = _inherited(kind)
     register(kind, family.solvers, lambda problem, tol: amend(problem, family.auto(problem, tol)))
 
 

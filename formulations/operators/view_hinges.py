@@ -51,6 +51,15 @@ class ViewHinges:
         pattern = sparse.csr_array((np.ones(len(places)), np.divmod(places, n)), shape=(n, n))
         return pattern, sparse.csr_array((signs, (entry, pair)), shape=(len(places), len(i)))
 
+    def sample(self, rows: Indices) -> ViewHinges:
+        """These pairs on their own samples, weighted to stand for all."""
+        ends, pairs = np.unique(self.pairs[rows].ravel(), return_inverse=True)
+        views = tuple(view[ends] for view in self.views)
+        weights = self.weights[rows] * len(self.pairs) / len(rows)
+        return ViewHinges(
+            views, pairs.reshape(-1, 2), self.labels[rows], self.thresholds[rows], weights
+        )
+
     def split(self, W: Array) -> list[Array]:
         return [W[:, columns] for columns in self._columns]
 

@@ -9,6 +9,7 @@ from cvxmetric.solvers.hierarchical.direct import Direct
 from cvxmetric.solvers.reference import Reference, installed_references
 from cvxmetric.solvers.registry import SolverLike, register
 from cvxmetric.solvers.solver import Solver
+from cvxmetric.solvers.stochastic import StochasticSubgradient
 
 SOLVERS = Algorithm1(), Alternating(), Direct()
 register(HierarchicalMetric, SOLVERS, lambda problem, tol: [Direct()])
@@ -21,7 +22,11 @@ def for_whole_problem(solver: SolverLike) -> SolverLike:
         own = ["auto", *(known.name for known in SOLVERS)]
         if name in own:
             return solver
-        in_step = [known.name for known in hinge.SOLVERS if known.name not in own]
+        in_step = [
+            known.name
+            for known in (*hinge.SOLVERS, StochasticSubgradient())
+            if known.name not in own
+        ]
         if name in in_step:
             return Alternating(m_solver=solver)
         if solver.lower() not in installed_references():
