@@ -5,6 +5,7 @@ from harness import in_fresh_process, peak_gib, print_header, print_row, timed
 
 import cvxmetric as cm
 from cvxmetric.estimators.pairs import random_pairs
+from cvxmetric.formulations.compiled import MANY_PAIRS
 from cvxmetric.validation.instances.from_data import step_from_data
 
 
@@ -27,6 +28,8 @@ def rgbd_size(d, n_pairs):
 
 def measure(source, d, n_pairs, tol, repeats):
     arrays = source(d, n_pairs)
+    if n_pairs >= MANY_PAIRS:  # loading the compiled loops counts as an import
+        cm.solve(cm.MetricStep(*handwritten(2, MANY_PAIRS), C=0.01), tol=0.1)
     seconds, solution = timed(
         lambda: cm.solve(cm.MetricStep(*arrays, C=1000 / n_pairs), tol=tol), repeats
     )
@@ -39,6 +42,8 @@ def main():
     for source, d, n_pairs, tol, repeats in [
         (handwritten, 20, 20_000, 1e-6, 5),
         (handwritten, 20, 200_000, 1e-6, 5),
+        (handwritten, 20, 1_000_000, 1e-6, 3),
+        (handwritten, 20, 10_000_000, 1e-6, 1),
         (handwritten, 100, 20_000, 1e-6, 1),
         (handwritten, 200, 20_000, 1e-6, 1),
         (rgbd_size, 50, 1_000_000, 1e-4, 1),
