@@ -62,6 +62,7 @@ def test_an_inaccurate_reference_fails_and_anchors_no_distance(problems):
     assert (report.passed, report.reference) == (False, "interior-point")
 
 
+@pytest.mark.slow
 def test_beyond_the_references_our_solvers_check_each_other():
     problem = cm.planted_step(d=110, pairs=40).problem
     report = cm.cross_check(problem, ["scs", "interior-point", "pdhg"], tol=1e-4)

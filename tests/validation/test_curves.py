@@ -39,6 +39,7 @@ def test_all_curves_are_held_against_one_bound_and_show_the_raw_iterates():
     assert heights(report.plot(own_bounds=True).axes[1])[0] == pytest.approx(np.ones(6))
 
 
+@pytest.mark.slow
 def test_a_sweep_draws_and_stores_the_same(tmp_path):
     cm.sweep(PLANTED, [zigzag, "interior-point"], out=tmp_path)
     (figure,) = (f for name, f in cm.load_sweep(tmp_path).figures().items() if "gaps" in name)
