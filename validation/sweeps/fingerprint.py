@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -156,13 +156,16 @@ def _source_files(name: str) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def _imported_names(source: bytes) -> Iterator[str]:
+@lru_cache(maxsize=1024)  # every solver and instance of a package has all of its files parsed
+def _imported_names(source: bytes) -> tuple[str, ...]:
+    names: list[str] = []
     with suppress(SyntaxError, ValueError):  # a compiled module, or a draft that nothing imports
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
+                names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module
+                names.append(node.module)
+    return tuple(names)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
