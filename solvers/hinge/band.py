@@ -65,6 +65,15 @@ class Band:
         is_whole = self.part is None or len(self.part.rows) == len(self.excess)
         return not is_whole and self._strays(self._excess_at(factors))
 
+    def is_left(self, excess: Array) -> bool:
+        """Whether the band's own hinges, now at this excess, have gone as far as it reaches."""
+        if self.part is None or len(self.part.rows) in (0, len(self.excess)):
+            return False
+        stride = len(self.part.rows) // WATCHED + 1
+        before = self.excess[self.part.rows[::stride]]
+        moves = np.abs(excess[:-1:stride] - before)
+        return np.count_nonzero(moves > np.abs(before).max()) > len(moves) / 10
+
     def survey(self, factors: Sequence[Array]) -> None:
         """Look at all hinges again. The move is that which nine in ten stay within."""
         before, self.excess = self.excess, self._excess_at(factors)

@@ -82,7 +82,7 @@ class Subgradient(Solver):
                 for passes in islice(path.on(sample, move), SAMPLE_STEPS[move < math.inf]):
                     work.add(passes * size / work.hinges)
                     yield partial(space.candidate, path.factors)
-                move = sampling_error(whole, size)
+                move = max(sampling_error(whole, size), path.band.move)
 
         recovered_at = 0
         for t, passes in enumerate(path.on(whole, move), 1):
@@ -124,12 +124,15 @@ class _Path:
             share = len(part.rows) / len(program.offsets)
             slopes, gradient = np.zeros_like(part.weights), list(part.costs)
             for k in range(EPOCH):
-                before, slopes = slopes, part.weights * (part.forward(self.factors) >= part.offsets)
+                excess = part.forward(self.factors) - part.offsets
+                before, slopes = slopes, part.weights * (excess >= 0)
                 change = part.adjoint(slopes - before)  # few hinges change side in a step
                 self._descend(gradient := [g + G for g, G in zip(gradient, change, strict=True)])
-                if k == EPOCH - 1:
+                if is_last := k == EPOCH - 1 or self.band.is_left(excess):
                     self.band.survey(self.factors)
                 yield share + (share < 1 and k == 0)
+                if is_last:
+                    break
 
     def _descend(self, gradient: list[Array]) -> None:
         eta = self.step or self.first_step / (1 + self.turns / TURNS_TO_HALVE)
