@@ -5,6 +5,7 @@ runs against another version of the package.
 """
 
 import argparse
+import math
 import sys
 import warnings
 from pathlib import Path
@@ -16,24 +17,44 @@ import cvxmetric as cm
 
 TESTS = str(Path(__file__).parents[1] / "tests")
 FAMILIES = {"MetricStep": "hard_step", "GroupLasso": "hard_lasso"}
-LEAST_PROVED = 0.995
+TOL, LEAST_PROVED = 1e-6, 0.995
 SHOWN = 20  # seeds of each kind of failure
+
+
+def instance(family, seed):
+    if TESTS not in sys.path:
+        sys.path.append(TESTS)
+    import hard_instances
+
+    warnings.simplefilter("ignore")
+    return getattr(hard_instances, family)(seed)[1]
 
 
 def outcome(family, seed):
     """The instance's status, and what is untrue in its solution."""
-    if TESTS not in sys.path:
-        sys.path.append(TESTS)
-    import hard_instances
+    problem = instance(family, seed)
     from rational_judge import false_claims
 
-    warnings.simplefilter("ignore")
-    _, problem = getattr(hard_instances, family)(seed)
     try:
         solution = cm.solve(problem)
     except cm.SolverError:
         return "error", []
     return str(solution.status), false_claims(problem, solution)
+
+
+def is_beyond_float64(family, seed):
+    """Whether the optimum is found exactly, and misses the tolerance once it is rounded."""
+    problem = instance(family, seed)
+    from rational_judge import Lasso, Step
+
+    if not hasattr(cm, "solve_exactly"):
+        return False
+    exact = cm.solve_exactly(problem, digits=12)
+    if not (exact.upper < math.inf and exact.upper - exact.lower <= 1e-9 * exact.upper):
+        return False
+    judge = (Step if isinstance(problem, cm.MetricStep) else Lasso)(problem)
+    objective, violation = judge.point(exact.x)
+    return abs(objective - exact.upper) > TOL * objective or violation > TOL * judge.unit
 
 
 def listed(seeds):
@@ -48,18 +69,20 @@ def main():
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
 
-    columns = ["problem", "instances", "optimal", "infeasible", "not proved", "with a false claim"]
-    print_header("Hard instances", columns)
-    failed = False
+    columns = ["problem", "instances", "optimal", "infeasible", "beyond float64", "not proved"]
+    print_header("Hard instances", [*columns, "with a false claim"])
+    failed, parallel = False, Parallel(arguments.jobs)
     for name, family in FAMILIES.items():
-        results = Parallel(arguments.jobs)(delayed(outcome)(family, seed) for seed in seeds)
-        statuses = [status for status, _ in results]
-        rows = list(zip(seeds, results, strict=True))
-        unproved = [seed for seed, (status, _) in rows if status not in ("optimal", "infeasible")]
-        false = [seed for seed, (_, claims) in rows if claims]
-        proved = statuses.count("optimal"), statuses.count("infeasible")
-        print_row(name, len(seeds), *proved, listed(unproved), listed(false))
-        failed |= bool(false) or sum(proved) < LEAST_PROVED * len(seeds)
+        results = parallel(delayed(outcome)(family, seed) for seed in seeds)
+        rows = dict(zip(seeds, results, strict=True))
+        proved = [[s for s in seeds if rows[s][0] == kind] for kind in ("optimal", "infeasible")]
+        rest = sorted(set(seeds).difference(*proved))
+        excused = parallel(delayed(is_beyond_float64)(family, seed) for seed in rest)
+        unproved = [seed for seed, is_excused in zip(rest, excused, strict=True) if not is_excused]
+        false = [seed for seed in seeds if rows[seed][1]]
+        counts = len(seeds), *map(len, proved), sum(excused)
+        print_row(name, *counts, listed(unproved), listed(false))
+        failed |= bool(false) or len(unproved) > (1 - LEAST_PROVED) * (len(seeds) - sum(excused))
     raise SystemExit(failed)
 
 
