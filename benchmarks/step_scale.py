@@ -10,8 +10,9 @@ from cvxmetric.validation.instances.from_data import step_from_data
 
 
 def handwritten(d, n_pairs):
-    step = step_from_data(cm.load("handwritten"), d, n_pairs)
-    return step.views, step.pairs, step.labels
+    data = cm.load("handwritten")
+    views = step_from_data(data, d, 2).views
+    return views, *random_pairs(data.y, n_pairs, np.random.default_rng(0))
 
 
 def rgbd_size(d, n_pairs):

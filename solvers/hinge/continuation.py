@@ -27,6 +27,7 @@ MOST_STAGES = 40  # twice what ten million hinges need
 MOST_STEPS = 60  # in a stage; a healthy one takes 2 to 20
 MOST_UNKNOWNS = 4000  # in the factors: a larger Hessian costs more than it saves
 SAFETY = 4  # a band is chosen to reach this many times the move that is expected of a hinge
+MOST_WIDENING = 16  # of a band that was too narrow: in such a one the move is overstated
 LEAST_BAND, LEAST_ZONE = 24, 3  # hinges for each degree of freedom: all, and on the rounded part
 FINEST_GAP = 1e-6  # from here, Newton steps on the active set converge
 SETTLED = 0.03  # of the smoothing's own error: it leaves a move of a tenth of the width
@@ -76,7 +77,8 @@ class Continuation:
                 width, is_last = _width(distances, zone), zone == LEAST_ZONE * freedom
             stage = yield from self._descend(part, width, reach, centres)
             if stage.move > reach / 2:  # many hinges outside the band have crossed
-                part, size, zone, is_last = None, 2 * size, count, False
+                wider = min(SAFETY * stage.move, MOST_WIDENING * reach) / reach if reach else 2
+                part, size, zone, is_last = None, int(wider * size), count, False
                 continue
             if stage.is_solved:
                 gap = stage.gap + part.misplaced(search.excess()).sum() / stage.objective
@@ -96,7 +98,7 @@ class Continuation:
 
     def _on_samples(self) -> Generator[Iterate, None, int]:
         """Returns the number of hinges that the last sample leaves in doubt."""
-        search, size = self.search, FIRST_SAMPLE
+        search, size, error = self.search, FIRST_SAMPLE, WIDEST_SMOOTHING
         part = sampled(search.whole, size)
         for guess in low_rank.descend(part, low_rank.first_factors(part), WIDEST_SMOOTHING, 10):
             search.factors = guess.factors
@@ -109,7 +111,9 @@ class Continuation:
             zone = max(size // 8, LEAST_BAND * low_rank.freedom(search.factors))
             stage = yield from self._descend(part, _width(distances, zone), math.inf)
             # The move shows the last sample's error; this one's is less by the root of GROWTH.
-            share = np.mean(distances < SAFETY * stage.move / math.sqrt(GROWTH))
+            # A point that has not moved keeps the error that it had.
+            error = stage.move / math.sqrt(GROWTH) or error
+            share = np.mean(distances < SAFETY * error)
             if share * self.count <= GROWTH * size or GROWTH**2 * size > self.count:
                 return int(share * self.count)
         return self.count

@@ -1,11 +1,15 @@
 """M-steps of 100,000 pairs and more."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import cvxmetric as cm
-from cvxmetric.solvers.hinge import interior_point
+from cvxmetric.solvers.hinge import continuation, interior_point
+from cvxmetric.solvers.hinge.continuation import Continuation
 from cvxmetric.solvers.hinge.restriction import Restriction
+from cvxmetric.solvers.hinge.sorting import Search
 from cvxmetric.solvers.hinge.whitening import Whitened
 from cvxmetric.validation.instances.from_data import step_from_data
 
@@ -52,3 +56,10 @@ def test_narrowing_a_working_set_equals_restricting_the_whole(make_step):
     direct, factors = Restriction.of(whole, rows[kept], active), [rng.normal(size=(3, 2))]
     assert np.array_equal(narrowed.folded, direct.folded)
     assert narrowed.objective(factors) == pytest.approx(direct.objective(factors))
+
+
+def test_a_sample_on_which_no_step_is_taken_does_not_narrow_the_band(digits, monkeypatch):
+    monkeypatch.setattr(continuation, "SAMPLE_SETTLED", np.inf)
+    search = Search(Whitened.of(digits))
+    list(itertools.takewhile(lambda _: not search.part, Continuation(search, 1e-6).run(None)))
+    assert len(search.part.rows) > len(digits.pairs) / 20
