@@ -14,10 +14,15 @@ from cvxmetric.formulations.hinge.dual import FEW, Slack
 from cvxmetric.formulations.verified import rational
 from cvxmetric.formulations.verified.ball import Ball, gamma
 from cvxmetric.formulations.verified.definite import upper_factor
-from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision, envelope
+from cvxmetric.formulations.verified.pairs import (
+    ORDINARY,
+    QUICK_ROUNDING,
+    Pairs,
+    Precision,
+    envelope,
+)
 
 PAIRS_AT_ONCE = 1 << 18  # keeps the balls' temporary arrays small
-QUICK_ROUNDING = 1e-11  # of the threshold: only a far row makes the samples' products round worse
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball, gamma
 from cvxmetric.formulations.verified.many_pairs import ROWS_A_PRODUCT, CentredSamples
 
 ORDINARY = 1e-10  # relative rounding that well-conditioned data has too: not worth `EXACT`
+QUICK_ROUNDING = 1e-11  # relative: only a far row makes the samples' products round worse
 PAIRS_A_SAMPLE = 2  # with fewer, products of the samples save nothing
 
 
@@ -128,12 +129,21 @@ class Pairs:
 
     def forms(self, matrix: Array, precision: Precision = Precision.PLAIN) -> Ball:
         """<B_p, matrix> for every pair."""
+        if not matrix.any():
+            return Ball(np.zeros(len(self.pairs)), np.zeros(len(self.pairs)))
+        if precision is Precision.EXACT and self.can_be_exact(len(self.pairs)):
+            return rational.enclosed(self.exact_forms(matrix))
+        if precision is not Precision.PLAIN or self.samples is None:
+            return self._direct_forms(matrix)
+        forms = self.samples.forms(matrix, envelope(matrix)).of(self.pairs)
+        wide = np.flatnonzero(~(forms.rad <= QUICK_ROUNDING * np.abs(forms.mid)))
+        direct = self.take(wide)._direct_forms(matrix)
+        forms.mid[wide], forms.rad[wide] = direct.mid, direct.rad
+        return forms
+
+    def _direct_forms(self, matrix: Array) -> Ball:
         count, side = len(self.pairs), self.side
         values, sizes = np.zeros(count), np.zeros(count)
-        if not matrix.any():
-            return Ball(values, sizes)
-        if precision is Precision.EXACT and self.can_be_exact(count):
-            return rational.enclosed(self.exact_forms(matrix))
         scale, diagonal = envelope(matrix), np.diagonal(matrix)
         is_diagonal = np.count_nonzero(matrix) == np.count_nonzero(diagonal)
         for rows in chunks(count, 4 * side, least=256):
@@ -161,7 +171,7 @@ class Pairs:
             sizes = np.abs(centred, out=centred) @ (np.abs(basis) @ scale)
             errors.append(gamma(len(basis) + 2) * sizes + len(basis) * TINY * scale.sum())
         mapped = Pairs(points, self.pairs)
-        forms = mapped.forms(matrix)
+        forms = mapped._direct_forms(matrix)
         moved = np.linalg.norm(errors, axis=0)[self.pairs].sum(axis=1)
         # The radius of `forms` is this multiple of the squared lengths that an error can meet.
         lengths = np.sqrt(forms.rad / gamma(2 * mapped.side + len(points) + 2))

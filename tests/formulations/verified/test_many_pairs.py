@@ -42,6 +42,15 @@ def test_products_of_the_samples_enclose_the_exact_forms_and_scatter(kind, seed)
     assert encloses(samples.scatter(ALL_PAIRS, weights), scatter)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_forms_of_many_pairs_are_true_and_tight_even_beside_far_rows(kind):
+    views, _ = hard_views(kind, 0)
+    M, last = np.diag([1.0, 2.0, 3.0]), slice(-len(ALL_PAIRS), None)
+    ball = Pairs(views, np.tile(ALL_PAIRS, (4096, 1))).forms(M)[last]
+    assert encloses(ball, sum(forms(view, ALL_PAIRS, M) for view in views))
+    assert (ball.rad <= 1e-11 * ball.mid + 1e-200).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_copies_of_few_pairs_have_the_exact_objective_and_optimum_of_the_few(kind):
