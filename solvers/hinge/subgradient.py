@@ -91,7 +91,9 @@ class Subgradient(Solver):
             if (is_due and t >= 2 * recovered_at) or request.iterations_left <= 1:
                 recovered_at, x = t, space.point(path.factors)
                 factors = whitened().factors(x) if self.step else path.factors
-                reach = math.inf if self.step else path.band.move
+                # Short steps hide how far the optimum still is.
+                least = sampling_error(whole, work.hinges)
+                reach = math.inf if self.step else max(path.band.move, least)
                 lam = recovered_dual(whitened().program, factors, reach, work)
                 yield Candidate(x, lam * whitened().dual_unit)
             else:
