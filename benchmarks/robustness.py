@@ -8,6 +8,7 @@ import argparse
 import math
 import sys
 import warnings
+from itertools import cycle
 from pathlib import Path
 
 from harness import print_header, print_row
@@ -63,16 +64,18 @@ def listed(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=500, help="instances of each problem")
+    parser.add_argument(
+        "--count", type=int, nargs="+", default=[500], help="instances of both problems, or of each"
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=-1, help="processes")
     arguments = parser.parse_args()
-    seeds = range(arguments.first, arguments.first + arguments.count)
 
     columns = ["problem", "instances", "optimal", "infeasible", "beyond float64", "not proved"]
     print_header("Hard instances", [*columns, "with a false claim"])
     failed, parallel = False, Parallel(arguments.jobs)
-    for name, family in FAMILIES.items():
+    for (name, family), count in zip(FAMILIES.items(), cycle(arguments.count)):
+        seeds = range(arguments.first, arguments.first + count)
         results = parallel(delayed(outcome)(family, seed) for seed in seeds)
         rows = dict(zip(seeds, results, strict=True))
         proved = [[s for s in seeds if rows[s][0] == kind] for kind in ("optimal", "infeasible")]

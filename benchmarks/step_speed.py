@@ -39,7 +39,7 @@ def main():
             name,
             *(cell(*run) for run in runs.values()),
             f"{min(seconds[peer] for peer in PEERS) / seconds['auto']:.0f}",
-            f"{seconds['scs'] / seconds['pdhg']:.0f}",
+            f"{seconds['scs'] / seconds['pdhg']:.1f}",
         )
 
 
