@@ -79,8 +79,9 @@ def solver_names(problem: Problem) -> list[str]:
 
 def default_solvers(problem: Problem) -> list[str]:
     """Those that a cross-check or a sweep runs when it is given none."""
-    own = own_solvers(problem)
-    return [name for name in solver_names(problem) if name not in own or own[name].accepts(problem)]
+    own = own_solvers(problem).items()
+    left_out = {name for name, s in own if not (s._by_default and s.accepts(problem))}
+    return [name for name in solver_names(problem) if name not in left_out]
 
 
 def has_exact_solver(problem: Problem) -> bool:

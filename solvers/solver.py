@@ -90,6 +90,7 @@ class Solver(ABC):
     iteration_limit: ClassVar[int] = 100_000  # when the caller sets none
     first_order: ClassVar[bool] = False  # too slow at tight tolerances to be run for a bound
     foreign: ClassVar[bool] = False  # a user's solver: judged on its own iterates alone
+    _by_default: ClassVar[bool] = True  # otherwise cross-checks and sweeps run it only by name
 
     @property
     @abstractmethod

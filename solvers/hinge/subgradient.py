@@ -69,7 +69,7 @@ class Subgradient(Solver):
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
         whitened = cache(partial(Whitened.of, problem))
         with request.building():
-            given = require_finite_weights(problem.program)
+            given = require_finite_weights(problem.program, self.name)
             identities = [np.eye(n) for n in given.operator.sides]
             space = Whitened(problem, given, identities, 1.0) if self.step else whitened()
         whole, move = space.program, math.inf
@@ -101,10 +101,10 @@ class Subgradient(Solver):
                 yield candidate() if is_due and work.pays_for_certificate() else candidate
 
 
-def require_finite_weights(program: HingeProgram) -> HingeProgram:
+def require_finite_weights(program: HingeProgram, method: str) -> HingeProgram:
     if program.hard:
         raise ValueError(
-            "the subgradient method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
+            f"the {method} method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
         )
     return program
 

@@ -52,21 +52,21 @@ class StochasticSubgradient(Solver):
     tolerance = 1e-2
     iteration_limit = 20_000
     first_order = True
+    _by_default = False  # at a size that the references can take, it adds nothing to `subgradient`
 
     def __post_init__(self) -> None:
         as_count(self.batch, "batch")
         as_count(self.seed, "seed", least=0)
 
     def accepts(self, problem: MetricStep | StepVariant) -> bool:
-        """On problems small enough for the references it adds nothing to `subgradient`."""
-        return False
+        return math.isfinite(problem.C)
 
     def threads(self, problem: MetricStep | StepVariant) -> AbstractContextManager[object]:
         return blas_threads_for(FLOPS_AN_ENTRY * self.batch * problem.d**2, only_numpy=True)
 
     def iterates(self, problem: MetricStep | StepVariant, request: Request) -> Iterator[Iterate]:
         with request.building():
-            require_finite_weights(problem.program)
+            require_finite_weights(problem.program, self.name)
             space: Space = (
                 StepSpace(problem, request)
                 if isinstance(problem, MetricStep)
