@@ -89,8 +89,9 @@ class Subgradient(Solver):
             work.add(passes)
             is_due = t % EPOCH == 0
             if (is_due and t >= 2 * recovered_at) or request.iterations_left <= 1:
-                recovered_at, x = t, space.point(path.factors)
-                factors = whitened().factors(x) if self.step else path.factors
+                recovered_at, x, factors = t, space.point(path.factors), path.factors
+                if self.step:
+                    factors = whitened().factors(problem.point([F @ F.T for F in factors]))
                 # Short steps hide how far the optimum still is.
                 least = sampling_error(whole, work.hinges)
                 reach = math.inf if self.step else max(path.band.move, least)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.hinge import whitening
 from cvxmetric.solvers.hinge.band import Band, growing_samples
 from cvxmetric.solvers.hinge.whitening import Whitened
 from cvxmetric.solvers.solver import Request
@@ -100,3 +101,9 @@ def test_small_problems_never_load_the_compiler():
     script = "import sys, cvxmetric as cm; cm.solve(cm.instance('step-L')); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert b"numba" not in loaded.stdout.split()
+
+
+def test_a_wide_point_that_is_kept_as_a_factor_gets_its_dual(make_step, monkeypatch):
+    monkeypatch.setattr(whitening, "WIDE_SIDE", 2)
+    for solver in (Subgradient(step=1e-4), Subgradient(), cm.solvers.StochasticSubgradient()):
+        assert run(make_step(), solver, max_iter=30).lower_bound > 0
