@@ -16,21 +16,24 @@ register(HierarchicalMetric, SOLVERS, lambda problem, tol: [Direct()])
 
 
 def for_whole_problem(solver: SolverLike) -> SolverLike:
-    """The solver itself, or, if it can only do the M-step, `Alternating` around it."""
+    """The solver itself, or, if it can only do the M-step, `Alternating` around it.
+
+    The stochastic method is too rough for that, and becomes Algorithm 1 in batches.
+    """
+    if isinstance(solver, StochasticSubgradient):
+        return Algorithm1(batch=solver.batch, seed=solver.seed)
     if isinstance(solver, str):
         name = solver.lower().replace("_", "-")
         own = ["auto", *(known.name for known in SOLVERS)]
         if name in own:
             return solver
-        in_step = [
-            known.name
-            for known in (*hinge.SOLVERS, StochasticSubgradient())
-            if known.name not in own
-        ]
+        if name == StochasticSubgradient.name:
+            return for_whole_problem(StochasticSubgradient())
+        in_step = [known.name for known in hinge.SOLVERS if known.name not in own]
         if name in in_step:
             return Alternating(m_solver=solver)
         if solver.lower() not in installed_references():
-            known = ", ".join([*own, *in_step, *installed_references()])
+            known = ", ".join([*own, StochasticSubgradient.name, *in_step, *installed_references()])
             raise ValueError(f"unknown solver {solver!r} for HM3L; known: {known}")
         solver = Reference(solver.lower())
     if isinstance(solver, Reference):

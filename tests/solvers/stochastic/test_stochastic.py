@@ -100,3 +100,12 @@ class TestAlgorithm1InBatches:
         )
         assert batched.objective < 1.05 * plain.objective
         assert batched.trace[-1].passes < plain.trace[-1].passes / 4
+
+    def test_the_estimator_runs_it_under_the_stochastic_methods_name(self, X, y):
+        solvers = Stochastic(batch=8, seed=2), cm.solvers.Algorithm1(batch=8, seed=2), NAME
+        fits = [
+            cm.HM3L.published(views=[3, 3], solver=s, max_iter=5, random_state=0).fit(X, y)
+            for s in solvers
+        ]
+        assert np.array_equal(fits[0].transform(X), fits[1].transform(X))
+        assert fits[2].solution_.solver == "subgradient"
