@@ -20,7 +20,7 @@ def public(module):
             yield from public(thing)
         else:
             yield f"{module.__name__}.{name}", thing
-            for method in vars(thing).keys() & CONSTRUCTORS:
+            for method in sorted(vars(thing).keys() & CONSTRUCTORS):
                 yield f"{name}.{method}", getattr(thing, method)
 
 

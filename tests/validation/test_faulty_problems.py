@@ -99,7 +99,9 @@ DECLARATIONS = {
 }
 
 
-@pytest.mark.parametrize("solvers", [REFERENCES, ["scs"], ["auto"], [right]], ids=str)
+@pytest.mark.parametrize(
+    "solvers", [REFERENCES, ["scs"], ["auto"], [right]], ids=["both", "scs", "auto", "a function"]
+)
 @pytest.mark.parametrize("name", DECLARATIONS)
 def test_a_wrong_declaration_is_named(name, solvers):
     declare, words = DECLARATIONS[name]

@@ -113,7 +113,7 @@ def test_an_atoms_cones_prove_that_value(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [*OF_POSITIVE.keys() - {"xexp"}, "log_det", "matrix_frac", "tr_inv"]
+    "name", [*sorted(OF_POSITIVE.keys() - {"xexp"}), "log_det", "matrix_frac", "tr_inv"]
 )
 def test_a_point_outside_an_atoms_domain_is_infeasible_in_both_readings(name):
     point = -4 * CASES[name][1]
