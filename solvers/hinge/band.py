@@ -72,7 +72,7 @@ class Band:
         stride = len(self.part.rows) // WATCHED + 1
         before = self.excess[self.part.rows[::stride]]
         moves = np.abs(excess[:-1:stride] - before)
-        return np.count_nonzero(moves > np.abs(before).max()) > len(moves) / 10
+        return bool(np.count_nonzero(moves > np.abs(before).max()) > len(moves) / 10)
 
     def survey(self, factors: Sequence[Array]) -> None:
         """Look at all hinges again. The move is that which nine in ten stay within."""
