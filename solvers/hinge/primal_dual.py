@@ -14,9 +14,8 @@ from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.solvers.hinge.band import Band
 from cvxmetric.solvers.hinge.restriction import Restriction, sample_rows
 from cvxmetric.solvers.hinge.whitening import factors_of
+from cvxmetric.solvers.restarts import calls_restart
 
-SHORTEST_EPOCH = 10  # steps: a restart costs a pass over all hinges
-SUFFICIENT, NECESSARY, ARTIFICIAL = 0.2, 0.8, 0.36  # PDLP's restart rules (Applegate et al., 2021)
 LOOK_EVERY = 50  # steps between looks for a hinge that crossed outside the band
 REPAIR = (
     2  # times the whitened slack's lowest eigenvalue: the far pairs, which pay, are half of all
@@ -106,8 +105,7 @@ class PrimalDual:
             first, self.steps = residual if k == 1 else first, self.steps + 1
             is_looking = k % LOOK_EVERY == 0
             yield share + (share < 1 and (k == 1 or is_looking))
-            stalls = previous < residual <= NECESSARY * first or k >= ARTIFICIAL * self.steps
-            if k >= SHORTEST_EPOCH and (residual <= SUFFICIENT * first or stalls):
+            if calls_restart(k, self.steps, first, previous, residual):
                 break
             if is_looking and self.band.has_strays(self.factors):
                 break

@@ -11,6 +11,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.variants.problem import Variant
+from cvxmetric.solvers.restarts import calls_restart
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.variants.composite import Block, Composite, prox_from
 from cvxmetric.solvers.variants.forms import form_of
@@ -95,8 +96,7 @@ class _Run:
             else:
                 self.check_at += max(CHECK_EVERY, self.steps // 20)
                 yield self.candidate()
-            stalls = previous < residual <= 0.8 * first
-            if k >= 10 and (residual <= 0.2 * first or stalls or k >= 0.36 * self.steps):
+            if calls_restart(k, self.steps, first, previous, residual):
                 break
             new, keep, previous = (
                 [self.x, *new_images, *(b.y for b in blocks)],
