@@ -9,7 +9,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.program import HingeProgram
-from cvxmetric.solvers.hinge.restriction import Mask, Restriction, sampled, smallest
+from cvxmetric.solvers.hinge.restriction import Mask, Restriction, sample_program, smallest
 
 LEAST_KEPT = 400  # hinges: with fewer, NumPy's overhead is all that a step costs
 GROWTH = 8  # of each sample over the last: more stages cost more steps than they save
@@ -27,7 +27,7 @@ def growing_samples(whole: HingeProgram) -> Iterator[HingeProgram]:
     """Random parts of the program that stand for it, the smallest first."""
     least, count = max(FIRST_SAMPLE, ROWS_AN_UNKNOWN * unknowns(whole)), len(whole.offsets)
     for k in range(int(math.log(max(count / least, 1), GROWTH)), 0, -1):
-        yield sampled(whole, count // GROWTH**k).whole
+        yield sample_program(whole, count // GROWTH**k)
 
 
 def sampling_error(program: HingeProgram, size: float) -> float:
@@ -52,8 +52,9 @@ class Band:
     def choose(self, unsettled: Mask | bool = False, fold: bool = True) -> Restriction:
         """Without `fold`, the active hinges must be among the `unsettled`, which are kept too."""
         distances, part = np.abs(self.excess), self.part
-        keep = (distances < REACH * self.move) | unsettled
-        if np.count_nonzero(distances < REACH * self.move) < LEAST_KEPT:
+        near = distances < REACH * self.move
+        keep = near | unsettled
+        if np.count_nonzero(near) < LEAST_KEPT:
             keep[smallest(distances, LEAST_KEPT)] = True
         rows, active = np.flatnonzero(keep & (self.program.weights > 0)), (self.excess > 0) & fold
         if part is None or not np.array_equal(rows, part.rows) or self._strays(self.excess):

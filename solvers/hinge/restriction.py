@@ -140,12 +140,18 @@ def sample_rows(count: int, size: int) -> Indices:
     return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
 
 
-def sampled(whole: HingeProgram, size: int) -> Restriction:
+def sample_program(whole: HingeProgram, size: int) -> HingeProgram:
     """A random sample of the hinges as a program of its own, weighted to stand for them all."""
     rows = sample_rows(len(whole.offsets), size)
     weights = whole.weights[rows] * len(whole.offsets) / len(rows)
-    sample = HingeProgram(whole.costs, whole.operator.take(rows), whole.offsets[rows], weights)
-    return Restriction.of(sample, np.arange(len(rows)), np.zeros(len(rows), dtype=bool))
+    return HingeProgram(whole.costs, whole.operator.take(rows), whole.offsets[rows], weights)
+
+
+def sampled(whole: HingeProgram, size: int) -> Restriction:
+    """`sample_program`, with all its hinges in the working set."""
+    sample = sample_program(whole, size)
+    count = len(sample.offsets)
+    return Restriction.of(sample, np.arange(count), np.zeros(count, dtype=bool))
 
 
 def smallest(values: Array, count: int) -> Indices:
