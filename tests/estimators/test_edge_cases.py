@@ -112,9 +112,10 @@ def test_a_loose_conic_answer_is_repaired_and_scored_again(learner, X, y):
 
 
 def test_a_huge_view_changes_nothing_when_scaled(learner, X, y):
-    huge = X * np.repeat([1, 1e6], 3)
+    """A power of two changes no digit, so both fits pose one problem and take the same steps."""
+    huge = X * np.repeat([1, 2.0**20], 3)
     expected = pdist(learner().fit_transform(X, y))
-    assert_allclose(pdist(learner().fit_transform(huge, y)), expected, atol=1e-3 * expected.max())
+    assert_allclose(pdist(learner().fit_transform(huge, y)), expected, atol=1e-12 * expected.max())
 
 
 def test_a_huge_view_without_scaling_is_solved_or_reported(learner, X, y):
