@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := api datasets estimators formulations solvers validation
+FOLDERS := api datasets estimators formulations proof solvers validation
 # A strict editable install links file by file, so it is redone when the list of files changes.
 FILES := $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 # A benchmark is a script that runs by itself; the others there are imported or have their own rule.

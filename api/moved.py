@@ -13,7 +13,7 @@ MOVED = {
     "formulations.differences": "formulations.operators.differences",
     "formulations.hierarchical_bound": "formulations.hierarchical.bound",
     "formulations.hierarchical_stationarity": "formulations.hierarchical.stationarity",
-    "formulations.hinge_dual": "formulations.hinge.dual",
+    "formulations.hinge_dual": "formulations.repairs",
     "formulations.hinge_operator": "formulations.operators.hinges",
     "formulations.kernels": "formulations.operators.kernels",
     "formulations.lm3l_step": "formulations.lm3l.step",
@@ -23,6 +23,9 @@ MOVED = {
     "formulations.psd": "formulations.operators.psd",
     "formulations.triplet_methods": "formulations.triplets.methods",
     "formulations.triplet_operator": "formulations.operators.triplets",
+    "formulations.variants": "formulations.penalised",
+    "formulations.variants.lasso": "formulations.group_lasso.problem",
+    "formulations.variants.step": "formulations.hinge.metric_step",
     "formulations.view_hinges": "formulations.operators.view_hinges",
     "solvers.certificate": "solvers.judge",
 }
@@ -34,7 +37,7 @@ class OldNames:
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
         known = package == "cvxmetric" and rest in MOVED
-        return ModuleSpec(name, self) if known else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True) if known else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

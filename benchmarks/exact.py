@@ -18,7 +18,7 @@ from harness import print_header, print_row
 from threadpoolctl import threadpool_limits
 
 import cvxmetric as cm
-from cvxmetric.solvers.exact import checker
+from cvxmetric.proof import checker
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

@@ -5,7 +5,7 @@ from harness import in_fresh_process, peak_gib, print_header, print_row, timed
 
 import cvxmetric as cm
 from cvxmetric.estimators.pairs import random_pairs
-from cvxmetric.formulations.compiled import MANY_PAIRS
+from cvxmetric.proof.compiled import MANY_PAIRS
 from cvxmetric.validation.instances.from_data import step_from_data
 
 

@@ -8,11 +8,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-Array = NDArray[Any]  # always float64, which NumPy's annotations lose in arithmetic
-Indices = NDArray[np.intp]
+from cvxmetric.proof.ball import Array as Array
+from cvxmetric.proof.ball import Indices as Indices
 
 LARGEST_FEATURE = 1e60  # kernels hold fourth powers of features
 LARGEST_SIDE = 5000  # of a learned matrix: solvers hold about twenty of them
@@ -34,8 +33,9 @@ def as_floats(
     shape: tuple[int, ...] | None = None,
     copy: bool = True,
     largest: float | None = None,
+    infinite: bool = False,
 ) -> Array:
-    """A finite, read-only float64 array of the given shape. Without `copy` it may be a view."""
+    """A read-only float64 array of this shape, finite unless `infinite`. It may be a view."""
     try:
         given = np.asarray(values.toarray() if sparse.issparse(values) else values)
         if values is None or np.iscomplexobj(given):
@@ -49,8 +49,9 @@ def as_floats(
     # One pass clears ordinary data of both faults.
     if largest is not None and np.einsum("i,i->", array.ravel(), array.ravel()) < largest**2:
         return array
-    if not np.isfinite(array).all():
-        position = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+    is_unfit = np.isnan(array) if infinite else ~np.isfinite(array)
+    if is_unfit.any():
+        position = tuple(np.argwhere(is_unfit)[0].tolist())
         kind = "NaN" if np.isnan(array[position]) else "infinity"
         raise ValueError(f"{name} contains {kind} at index {position}")
     if largest is not None and max(array.max(), -array.min()) > largest:

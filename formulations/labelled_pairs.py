@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,10 @@ from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import EPSILON, numerical_rank, symmetrised
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.definite import (
-    is_psd,
-)
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
-from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
+from cvxmetric.formulations.verified_problem import VerifiedProblem
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.definite import are_psd, is_psd
+from cvxmetric.proof.pairs import Pairs, Precision
 
 
 def positive_definite(matrix: Array) -> Array:
@@ -99,6 +97,12 @@ class LabelledPairs(VerifiedProblem):
     @quietly
     def project(self, x: Point) -> Point:
         return self.point([positive_definite(M) for M in self.blocks(x)])
+
+    def _is_in_domain(self, x: Point, source: Any) -> bool:
+        return are_psd(self.blocks(x))
+
+    def _of_kind(self, label: int) -> Pairs:
+        return self._verified[0].take(np.flatnonzero(self.labels == label))
 
     def complexity(self, x: Point) -> tuple[str, int]:
         return "rank", sum(numerical_rank(M) for M in self.blocks(x))

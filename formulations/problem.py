@@ -12,6 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, TooLargeError, as_floats
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.verdict import Ceiling, Floor
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -44,6 +46,12 @@ class Evaluation(NamedTuple):
     violation: float  # never less than the exact one, so zero proves the point feasible
     rounding: float = 0.0  # the exact objective is within this of `objective`
 
+    @property
+    @quietly
+    def upper(self) -> float:
+        """What the exact objective cannot exceed."""
+        return float(Ball(self.objective, self.rounding).upper)
+
 
 @dataclass(frozen=True)
 class Rescaled:
@@ -53,53 +61,73 @@ class Rescaled:
     restore: Callable[[Point, Dual], tuple[Point, Dual]]
 
 
-class Problem(ABC):
-    """A minimisation problem whose answers can be checked from its data alone.
-
-    A subclass gives `objective`, `initial_point`, and `to_cvxpy` or `dual_bound` or both. Without
-    `dual_bound`, the bound is derived from the declaration. Everything else has a default.
-
-    Attributes
-    ----------
-    convex : bool
-        If not, a run can end `stationary`, and no conic reference is offered.
-    path_parameter : str or None
-        The attribute that `solve_path` varies.
-    maximised : bool
-        Whether `objective` is minus what the user maximises. Results then show both signs.
-    gap_floor, point_floor, violation_unit : float
-        The units of a gap, a repair and a violation, where the figure itself gives none.
-
-    See Also
-    --------
-    from_cvxpy : a CVXPY problem, with no class to write.
-    """
+class Defaults(ABC):  # noqa: B024  (`Problem` has the abstract methods)
+    """The methods of a problem that few subclasses change. `Problem` has the others."""
 
     convex: ClassVar[bool] = True
     path_parameter: ClassVar[str | None] = None
     refusal: ClassVar[str] = ""  # why no verdict can be given on problems of this class
     maximised: bool = False
-    _conic: Any = None  # the compiled declaration, where the bounds come from that
-    _has_declared_x = False  # then x is its variables, and it checks what is said of each point
+    _explains_points_alone: ClassVar[bool] = False  # whether `explain` takes a dual of None
 
-    @abstractmethod
-    def objective(self, x: Point) -> float:
-        """The objective at x, unscaled."""
+    # What the driver asks for, in terms of the core
 
-    @abstractmethod
-    def initial_point(self) -> Point:
-        """A point of the domain, from which solvers may start."""
+    def evaluate(self: Any, x: Point, accuracy: float = ACCURACY) -> Evaluation:
+        """The objective and the violation, as the driver asks for them.
 
-    def dual_bound(self, dual: Dual) -> tuple[Dual, float]:
-        """Repair any dual guess to a feasible one; return it and the lower bound it proves.
-
-        By default a dual has the multipliers of the conic form of `to_cvxpy`, and the driver
-        supplies that form. Any other guess proves nothing.
+        Override it to state their rounding, which should be at most `accuracy`, relatively.
         """
-        return self._conic.dual_bound(dual) if self._is_conic(dual) else (None, -math.inf)
+        return Evaluation(float(self.objective(x)), float(self.violation(x)))
 
-    def _is_conic(self, dual: Dual) -> bool:
-        return self._conic is not None and getattr(dual, "shape", 0) == self._conic.form.b.shape
+    def proved_bound(self: Any, dual: Dual, accuracy: float = ACCURACY) -> tuple[Dual, float]:
+        """`dual_bound`, for which it is enough to lose at most `accuracy` of it to rounding."""
+        return self.dual_bound(dual)
+
+    def initial_dual(self: Any) -> Dual | None:
+        """The dual guess that a run begins with."""
+        return self.dual_from(self.project(self.initial_point()))
+
+    def prior_bound(self) -> float:
+        """A lower bound that holds without any dual point."""
+        return -math.inf
+
+    def infeasibility_proof(self, dual: Dual) -> Dual | None:
+        """A verified proof that no point is feasible, if one can be made from this guess."""
+        return None
+
+    def stationarity(self, x: Point) -> float:
+        """For a non-convex problem, a relative residual that vanishes at stationary points."""
+        return math.inf
+
+    def split_answer(self, answer: Any) -> tuple[Point, Dual | None]:
+        """Read what a user's solver gave: x, or the tuple (x, dual)."""
+        if isinstance(answer, tuple) and len(answer) == 2:
+            return answer
+        return answer, None
+
+    def _ceiling(self, x: Point, worth: Evaluation, source: Any) -> Ceiling | None:
+        """What x, which was projected from the source, proves from above.
+
+        None if x is not even in the domain. A user's own class is taken at its word.
+        """
+        return Ceiling(worth.upper, at_their_word=worth.violation != 0)
+
+    @property
+    def _is_all_ours(self) -> bool:
+        """Whether no figure rests on a user's code, whose rounding is not stated."""
+        return False
+
+    @property
+    def _posed(self) -> Any:
+        """The problem as solvers are given it. Only an adapter has another."""
+        return self
+
+    @property
+    def _bounded_by(self) -> Any:
+        """The problem whose solution proves this one's bounds."""
+        return self
+
+    # Units
 
     @property
     def gap_floor(self) -> float:
@@ -108,47 +136,14 @@ class Problem(ABC):
 
     def gap_unit(self, objective: float, bound: float) -> float:
         """What the gap between these two is relative to."""
-        if self._conic and not self.gap_floor:
-            return self._conic.gap_unit(objective, bound)
         return max(abs(objective), self.gap_floor)
+
+    def _floor(self, objective: float, bound: float) -> Floor:
+        return Floor(self.gap_unit(objective, bound))
 
     @property
     def point_floor(self) -> float:
         """The same for a point near zero: repair = distance moved / max(|x|, this)."""
-        return 0.0
-
-    def prior_bound(self) -> float:
-        """A lower bound that holds without any dual point."""
-        return self._conic.prior_bound() if self._conic else -math.inf
-
-    def evaluate(self, x: Point, accuracy: float = ACCURACY) -> Evaluation:
-        """The objective and the violation, as the driver asks for them.
-
-        Override it to state their rounding, which should be at most `accuracy`, relatively.
-        """
-        own = Evaluation(float(self.objective(x)), float(self.violation(x)))
-        return self._conic.confirmed(x, own, type(self).__name__) if self._has_declared_x else own
-
-    def proved_bound(self, dual: Dual, accuracy: float = ACCURACY) -> tuple[Dual, float]:
-        """`dual_bound`, for which it is enough to lose at most `accuracy` of it to rounding."""
-        return self.dual_bound(dual)
-
-    def initial_dual(self) -> Dual | None:
-        """The dual guess that a run begins with."""
-        return self.dual_from(self.project(self.initial_point()))
-
-    def dual_from(self, x: Point) -> Dual | None:
-        """A cheap dual guess from the optimality conditions at x."""
-        return None
-
-    def project(self, x: Point) -> Point:
-        """Check x and return the nearest point of the domain (the PSD cone, say)."""
-        if self._has_declared_x:
-            return self._conic.project(x)
-        return as_floats(x, "x", shape=np.shape(self.initial_point()))
-
-    def violation(self, x: Point) -> float:
-        """How far x breaks the hard constraints that `project` does not enforce."""
         return 0.0
 
     @property
@@ -160,50 +155,32 @@ class Problem(ABC):
         """The violation of x as it is held against tol."""
         return violation / self.violation_unit
 
-    def infeasibility_proof(self, dual: Dual) -> Dual | None:
-        """A verified proof that no point is feasible, if one can be made from this guess."""
-        return self._conic.infeasibility_proof(dual) if self._is_conic(dual) else None
+    # Reports
+
+    def _multipliers(self, dual: Dual | None) -> list[Any] | None:
+        """Those of a CVXPY model's constraints."""
+        return None
+
+    def explain(self, x: Point, dual: Dual) -> list[Finding]:
+        """The optimality conditions that x breaks, against a feasible dual."""
+        return []
 
     def explain_conflict(self, proof: Dual) -> Finding:
         """The constraints that an `infeasibility_proof` shows to conflict."""
-        if self._is_conic(proof):
-            return self._conic.explain_conflict(proof)
         weights = flatten(proof)
         support = np.argsort(-weights)[: np.count_nonzero(weights)]
         detail = f"no point is feasible: {len(support)} of the constraints conflict"
         return Finding("feasibility", math.inf, detail, tuple(support[:10].tolist()))
 
-    def stationarity(self, x: Point) -> float:
-        """For a non-convex problem, a relative residual that vanishes at stationary points."""
-        return math.inf
+    def complexity(self, x: Point) -> tuple[str, int]:
+        """What a path plots: ("rank", 4) or ("support", 31)."""
+        return "support", int(np.count_nonzero(flatten(x)))
 
-    def explain(self, x: Point, dual: Dual) -> list[Finding]:
-        """The optimality conditions that x breaks, against a feasible dual."""
-        return self._conic.explain(x, dual) if self._has_declared_x else []
-
-    def split_answer(self, answer: Any) -> tuple[Point, Dual | None]:
-        """Read what a user's solver gave: x, or the tuple (x, dual)."""
-        if isinstance(answer, tuple) and len(answer) == 2:
-            return answer
-        return answer, None
-
-    def to_cvxpy(self) -> cp.Problem:
-        """A fresh CVXPY declaration with named variables."""
-        raise ValueError(f"{type(self).__name__} has no CVXPY declaration")
-
-    def from_cvxpy(self, solved: cp.Problem) -> tuple[Point | None, Dual | None]:
-        """Read (x, dual) from the solved declaration: by default its variables, and no dual.
-
-        Several variables make a dict by name.
-        """
-        values = {variable.name(): variable.value for variable in solved.variables()}
-        if len(values) == 1:
-            return values.popitem()[1], None
-        return None if any(value is None for value in values.values()) else values, None
+    # References, paths and files
 
     def rescaled(self) -> Rescaled:
         """The problem that conic references are given. The units ignore `path_parameter`."""
-        return Rescaled(self, lambda x, dual: (x, dual))
+        return Rescaled(self._posed, lambda x, dual: (x, dual))
 
     @property
     def reference_entries(self) -> int:
@@ -231,9 +208,67 @@ class Problem(ABC):
         """The inverse of `arguments`; by default the constructor."""
         return cls(**arguments)
 
-    def complexity(self, x: Point) -> tuple[str, int]:
-        """What a path plots: ("rank", 4) or ("support", 31)."""
-        return "support", int(np.count_nonzero(flatten(x)))
+
+class Problem(Defaults):
+    """A minimisation problem whose answers can be checked from its data alone.
+
+    A subclass gives `objective`, `initial_point`, and `to_cvxpy` or `dual_bound` or both. Without
+    `dual_bound`, the bounds are derived from the declaration. One with constraints adds `project`
+    or `violation`. Everything else has a default.
+
+    Attributes
+    ----------
+    convex : bool
+        If not, a run can end `stationary`, and no conic reference is offered.
+    path_parameter : str or None
+        The attribute that `solve_path` varies.
+    maximised : bool
+        Whether `objective` is minus what the user maximises. Results then show both signs.
+    gap_floor, point_floor, violation_unit : float
+        The units of a gap, a repair and a violation, where the figure itself gives none.
+
+    See Also
+    --------
+    from_cvxpy : a CVXPY problem, with no class to write.
+    """
+
+    @abstractmethod
+    def objective(self, x: Point) -> float:
+        """The objective at x, unscaled."""
+
+    @abstractmethod
+    def initial_point(self) -> Point:
+        """A point of the domain, from which solvers may start."""
+
+    def dual_bound(self, dual: Dual) -> tuple[Dual, float]:
+        """Repair any dual guess to a feasible one; return it and the lower bound it proves."""
+        return None, -math.inf
+
+    def dual_from(self, x: Point) -> Dual | None:
+        """A cheap dual guess from the optimality conditions at x."""
+        return None
+
+    def project(self, x: Point) -> Point:
+        """Check x and return the nearest point of the domain (the PSD cone, say)."""
+        return as_floats(x, "x", shape=np.shape(self.initial_point()))
+
+    def violation(self, x: Point) -> float:
+        """How far x breaks the hard constraints that `project` does not enforce."""
+        return 0.0
+
+    def to_cvxpy(self) -> cp.Problem:
+        """A fresh CVXPY declaration with named variables."""
+        raise ValueError(f"{type(self).__name__} has no CVXPY declaration")
+
+    def from_cvxpy(self, solved: cp.Problem) -> tuple[Point | None, Dual | None]:
+        """Read (x, dual) from the solved declaration: by default its variables, and no dual.
+
+        Several variables make a dict by name.
+        """
+        values = {variable.name(): variable.value for variable in solved.variables()}
+        if len(values) == 1:
+            return values.popitem()[1], None
+        return None if any(value is None for value in values.values()) else values, None
 
 
 def flatten(x: Point) -> Array:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from cvxmetric.formulations.deadline import FLOPS_A_SECOND, until
+from cvxmetric.proof.deadline import FLOPS_A_SECOND, until
 from cvxmetric.solvers.solver import Request
 
 # We promise to end within a fifth of the limit plus a second, and keep part of that in reserve.

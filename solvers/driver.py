@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cvxmetric.formulations.checks import as_count, as_number
-from cvxmetric.formulations.conic.entry import as_problem, named_point
+from cvxmetric.formulations.conic import ConicProblem
+from cvxmetric.formulations.conic.entry import as_problem, held_multipliers, named_point
 from cvxmetric.formulations.problem import Dual, Point, Problem
+from cvxmetric.proof.deadline import TimeIsUpError, until
 from cvxmetric.solvers.best import Best
-from cvxmetric.solvers.judge import Certificate
+from cvxmetric.solvers.conic.completion import completed
+from cvxmetric.solvers.judge import TOLERANCE, Certificate, Score, floor_for
 from cvxmetric.solvers.loop import FINEST_TOLERANCE, Callback, Limits, Run, best_provable
 from cvxmetric.solvers.registry import SolverLike, has_exact_solver, resolve
 from cvxmetric.solvers.solution import Solution
@@ -33,6 +37,7 @@ def solve(
     *,
     callback: Callback | None = None,
     every: int | None = None,
+    atol: float | None = None,
 ) -> Solution:
     """Solve until the gap, recomputed from the problem's data, is within `tol`.
 
@@ -44,7 +49,7 @@ def solve(
         A name, a settings object, or a function or generator of the problem that gives x or
         (x, dual).
     tol : float
-        The largest (objective - lower_bound) / abs(objective) that is `optimal`, with its rounding.
+        How near the objective and both bounds must be for `optimal`, relative to the objective.
     max_iter : int, optional
         By default each solver's own limit.
     max_time : float, optional
@@ -55,6 +60,9 @@ def solve(
         Receives each new `Record` of the history.
     every : int, optional
         Judge each iterate whose number is a multiple of this, besides those that the solver offers.
+    atol : float, optional
+        A difference between the bounds that always passes. It sets the floor of the gap's divisor
+        to atol / tol. By default the floor is the problem's own, which is 0 for most.
 
     Returns
     -------
@@ -73,7 +81,7 @@ def solve(
     ConvergenceWarning
         If the run ends short of `tol`.
     """
-    options: dict[str, Any] = {"callback": callback, "every": every}
+    options: dict[str, Any] = {"callback": callback, "every": every, "atol": atol}
     solution = run(problem, solver, tol, max_iter, max_time, start, **options, trust_start=True)
     if not solution.converged:
         from sklearn.exceptions import ConvergenceWarning
@@ -98,6 +106,7 @@ def run(
     *,
     callback: Callback | None = None,
     every: int | None = None,
+    atol: float | None = None,
     trust_start: bool = False,
 ) -> Solution:
     """`solve` without the warning, for tools that read the status themselves.
@@ -114,7 +123,9 @@ def run(
         None if max_iter is None else as_count(max_iter, "max_iter", least=0),
         max(_seconds(max_time) - compiling, 0.0),
         None if every is None else as_count(every, "every"),
-        trust_start=start is not None or (trust_start and _has_our_bound(problem)),
+        floor_for(atol, tol),
+        is_auto=solver == "auto",
+        trust_start=start is not None or (trust_start and problem._is_all_ours),
     )
     s = Run(problem, limits, callback).through(stages, start)
     return replace(s, seconds=s.seconds + compiling, build_seconds=s.build_seconds + compiling)
@@ -126,6 +137,7 @@ def certify(
     dual: Dual | None = None,
     *,
     max_time: float | None = None,
+    atol: float | None = None,
 ) -> Certificate:
     """Prove how far anyone's answer is from the optimum.
 
@@ -136,50 +148,86 @@ def certify(
         It is moved into the domain (the PSD cone, say), and scored there. For a CVXPY problem it
         defaults to the values that its variables hold.
     dual : dual point, optional
-        Any guess, which is repaired. Without it, the problem is solved until the bound is at least
-        as close to the optimum as x is, so the gap is at most twice x's true error, down to 1e-10.
+        Any guess, which is repaired. For a CVXPY problem it is a list with each constraint's
+        `dual_value`, and by default the list that the problem holds. Without it, the problem is
+        solved until the bound is at least as close to the optimum as x is, so the gap is at most
+        twice x's true error, down to 1e-10.
     max_time : float, optional
         Seconds for that search.
+    atol : float, optional
+        As in `solve`.
 
     Returns
     -------
     Certificate
-        `within(tol)` is the verdict, and `explain()` says what is wrong.
+        It is true if the point passes at 1e-6. `within(tol)` is the verdict at any tolerance, and
+        `explain()` says what is wrong.
 
     Notes
     -----
-    A point that breaks a hard constraint by v can lie far more than v below the optimum. It is
-    always held against the best bound that can be proved, whatever dual comes with it.
+    A point that breaks a hard constraint by v can lie far more than v below the optimum. So it
+    passes only if a feasible point is proved to have nearly the same objective.
     """
     ends = time.perf_counter() + _seconds(max_time)
-    problem, x = as_problem(problem), named_point(problem, x)
-    best, message = Best(problem, 0.0), ""
+    problem, x, held = as_problem(problem), named_point(problem, x), held_multipliers(problem)
+    best = Best(problem, 0.0, floor_for(atol, TOLERANCE))
     score = best.offer_point(x)
-    best.offer_dual(problem.dual_from(score.x) if dual is None else dual)
-    given = best.dual
-    needs_best = score.excess or (problem._conic and given is None)
-    if has_exact_solver(problem) and needs_best and best.bound < math.inf:
-        strongest = best_provable(problem, max(ends - time.perf_counter(), 0))
-        best.offer_dual(strongest.dual)
-        message = strongest.message
-    elif has_exact_solver(problem) and dual is None:
-        rival = None
-        for tol in (1e-4, 1e-7, FINEST_TOLERANCE):
-            rival = run(problem, tol=tol, max_time=max(ends - time.perf_counter(), 0), start=rival)
-            if rival.faults:
-                raise ValueError(rival.faults[0])
-            best.offer_dual(rival.dual)
-            error_at_least = abs(score.objective - rival.objective)
-            if not rival.converged or rival.objective - best.bound <= error_at_least:
-                break
+    with suppress(TimeIsUpError), until(ends if isinstance(problem, ConicProblem) else math.inf):
+        _offer_answer(best, score, held if dual is None else dual)
+    given, message = best.dual, ""
+    if has_exact_solver(problem) and _needs_a_run(best, score, has_dual=dual is not None):
+        message = _add_our_bounds(best, score, ends)
     if best.fault:
         raise ValueError(best.fault)
-    own_dual = dual is not None and best.dual is given
-    return replace(best.certificate(score), own_dual=own_dual, message=message)
+    own_dual = dual is not None and best.dual is given and best.ray is None
+    return replace(best.certificate(score, own_dual), message=message, _atol=atol)
 
 
-def _has_our_bound(problem: Problem) -> bool:
-    return type(problem).proved_bound is not Problem.proved_bound
+def _offer_answer(best: Best, score: Score, dual: Dual | None) -> None:
+    problem = best.problem
+    if not isinstance(problem, ConicProblem):
+        best.offer_dual(problem.dual_from(score.x) if dual is None else dual)
+        return
+    for candidate in completed(problem, score.x, dual):
+        if candidate.x is not None:
+            best.offer_point(candidate.x)
+        best.offer_dual(candidate.dual)
+
+
+def _needs_a_run(best: Best, score: Score, has_dual: bool) -> bool:
+    figures = best.certificate(score).figures()
+    if best.bound == math.inf:
+        return False
+    if isinstance(best.problem._bounded_by, ConicProblem):
+        # Multipliers from elsewhere are only a start, so a gap that they leave is not the point's.
+        return figures.width > TOLERANCE / 10 or figures.is_provisional
+    return not has_dual or score.violation != 0
+
+
+def _add_our_bounds(best: Best, score: Score, ends: float) -> str:
+    """Solve until the bounds are nearer than the point's error. If they stay apart, say why."""
+    problem, ours = best.problem, None
+    is_gradual = not score.violation and not isinstance(problem._bounded_by, ConicProblem)
+    for tol in (1e-4, 1e-7, FINEST_TOLERANCE) if is_gradual else (0.0,):
+        seconds = max(ends - time.perf_counter(), 0)
+        if is_gradual:
+            ours = run(problem, tol=tol, max_time=seconds, start=ours)
+        else:
+            ours = best_provable(problem, seconds, floor=best.floor)
+        best.add_run(ours)
+        error_at_least = abs(score.objective - ours.objective)
+        if ours.converged and ours.objective - best.bound <= error_at_least:
+            return ""
+        if not ours.converged:
+            break
+    assert ours is not None
+    is_beaten = score.objective - best.ceiling.value > best.ceiling.value - best.bound
+    if ours.converged or is_beaten or best.certificate(score).within(TOLERANCE):
+        return ""
+    if score.objective < best.bound or (ours.gap <= TOLERANCE / 10 and ours.upper_bound < math.inf):
+        return ""
+    cause = ours.message or f"it reached its {ours.status.replace('_', ' ')}"
+    return f"our own solve left the optimum open, so the point may be right: {cause}"
 
 
 def _seconds(max_time: float | None) -> float:

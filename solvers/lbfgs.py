@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 
 MEMORY = 10  # pairs of steps and gradient changes: the textbook's choice
 PATIENCE = 50  # steps that lower neither the value nor the gradient

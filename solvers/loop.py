@@ -12,14 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import TooLargeError
-from cvxmetric.formulations.deadline import TimeIsUpError, until
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.problem import Problem, flatten
-from cvxmetric.formulations.verified.cone import Factored
+from cvxmetric.proof.deadline import TimeIsUpError, until
+from cvxmetric.proof.definite import Factored
+from cvxmetric.proof.verdict import Outcome, Witnessed
 from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.clock import Clock
+from cvxmetric.solvers.judge import TOLERANCE, Certificate, Score
 from cvxmetric.solvers.reference import Reference
-from cvxmetric.solvers.registry import family_of, has_exact_solver
-from cvxmetric.solvers.score import Score
+from cvxmetric.solvers.registry import family_of, has_exact_solver, resolve
 from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver, SolverError
 
@@ -28,7 +30,6 @@ FLOAT_GAP = 1e-10  # a solver that stalls below this has met rounding, which no 
 FINEST_TOLERANCE = 1e-10  # of a run that is made for its bound
 NUMERICAL_TROUBLE = "it made no further progress; scaling the views to like sizes may help"
 ROUNDING = "rounding in float64 hides the rest of the gap; cvxmetric.solve_exactly goes beyond it"
-NO_PROOF = "the problem is proved infeasible, but not by this solver"
 
 Callback = Callable[[Record], None]
 
@@ -39,14 +40,14 @@ class Limits:
     max_iter: int | None = None
     max_time: float = math.inf
     every: int | None = None  # iterations between the judged ones; None leaves it to the solver
-    for_bound: bool = False  # only a feasible point may end the run
+    floor: float | None = None  # of the gap, in the place of the problem's own
+    is_auto: bool = False  # the stages are our best, so a second run could add no bound
+    enough: float = 0.0  # no further stage begins once the bounds are this near, relatively
     trust_start: bool = False  # a start that is proved optimal spares even a reference its run
 
 
 class Run:
-    """A point that breaks a constraint may lie far below the optimum. So before it ends a run,
-    it is held against the bound of a second run, which is made for that bound alone.
-    """
+    """Where a solver gives no dual or no feasible point, a run of ours lends the bounds."""
 
     def __init__(self, problem: Problem, limits: Limits, callback: Callback | None = None) -> None:
         self.problem, self.limits, self.callback = problem, limits, callback
@@ -55,14 +56,17 @@ class Run:
         self.request = Request(limits.tol, instead=instead)
         self.clock = Clock(self.request, limits.max_time, getattr(problem, "judging_flops", 0.0))
         with self.clock.preparing():
-            self.best = Best(problem, limits.tol)
+            self.best = Best(problem, limits.tol, limits.floor)
         self.request.prior_bound = self.best.bound
         self.history: list[Record] = []
         self.trace: list[TracePoint] = []
-        self.iterations, self.message = 0, ""
-        self.borrowed_bound = False
-        self.strongest: Solution | None = None
-        self.refuted = False  # another run has proved the problem infeasible
+        self.iterations = 0
+        self.message = ""
+        self.unproved = ""  # why our own run left a bound open
+        self.diverged = False
+        is_ours = limits.is_auto and problem._bounded_by is problem
+        self.may_borrow = has_exact_solver(problem) and not is_ours
+        self.unmatched = ""  # what our run has proved, and a user's solver must prove for itself
 
     def through(self, stages: Sequence[Solver], start: Any = None) -> Solution:
         self._begin(stages[0], start)
@@ -74,12 +78,13 @@ class Run:
             must_run = isinstance(solver, Reference) and not (ran or self.limits.trust_start)
             ran.append(solver.name)
             try:
-                with solver.threads(self.problem):
+                with solver.threads(self.problem._posed):
                     status = (None if must_run else self._verdict(solver)) or self._stage(solver)
-            except SolverError:
-                if solver is stages[-1]:
+            except SolverError as error:
+                if solver is stages[-1] and not (self.iterations and len(ran) > 1):
                     raise
-                status = Status.STALLED
+                status, self.message = Status.STALLED, self.message or str(error)
+            status = self.best.verdict() or status  # a provisional one now stands
             if status not in (Status.STALLED, Status.ITERATION_LIMIT) or self._is_hopeless():
                 break
             if self.limits.max_iter is not None and self.iterations >= self.limits.max_iter:
@@ -94,7 +99,7 @@ class Run:
             request.x = problem.project(x)
         if solver.foreign:
             return
-        with solver.threads(problem), self.clock.judging(charged=True):
+        with solver.threads(problem._posed), self.clock.judging(charged=True):
             with until(math.inf):  # a run must have a point to return
                 if request.x is None or problem.point_floor:  # an exact zero beats a small point
                     best.offer_point(problem.initial_point(), in_full=False)
@@ -113,13 +118,14 @@ class Run:
         request, max_iter = self.request, self.limits.max_iter
         limit = self.iterations + solver.iteration_limit if max_iter is None else max_iter
         request.iterations_left = limit - self.iterations
-        iterates = solver.iterates(self.problem, request)
+        iterates = solver.iterates(self.problem._posed, request)
         unjudged: Iterate | None = None
         # A diverging solver overflows; that is reported once, by its status.
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             try:
                 while (reached := self._limit_reached()) is None:
-                    if (iterate := self._next(solver, iterates)) is None:
+                    iterate = self._next(solver, iterates)
+                    if iterate is None:
                         return Status.STALLED
                     self.iterations += iterate.steps if isinstance(iterate, Candidate) else 1
                     request.iterations_left = limit - self.iterations
@@ -156,65 +162,70 @@ class Run:
     def _judge(self, solver: Solver, iterate: Iterate) -> Status | None:
         """Judge a solver's iterate, and say if that ends the stage."""
         best, score = self.best, None
-        with self.clock.judging(charged=not (solver.foreign or self._needs_our_bound(solver))):
+        is_charged = not (solver.foreign or self._needs_our_bounds(solver))
+        with self.clock.judging(is_charged):
             candidate = iterate if isinstance(iterate, Candidate) else iterate()
             try:
                 if not all(map(_is_finite, (candidate.x, candidate.dual))):
                     if best.score is None:
                         raise ValueError("it contains NaN or infinity")
-                    self.message = "it diverged: an iterate contains NaN or infinity"
-                    return Status.STALLED
+                    return self._diverged("an iterate contains NaN or infinity")
                 score = None if candidate.x is None else best.offer_point(candidate.x)
                 if candidate.dual is None and score is not None:
                     if solver.foreign:
-                        self._borrow_bound()
-                    best.offer_dual(self.problem.dual_from(score.x))
+                        self._borrow_bounds(solver)
+                    if self.problem._bounded_by is self.problem and best.verdict() is None:
+                        best.offer_dual(self.problem.dual_from(score.x))
                 best.offer_dual(candidate.dual)
-                if self._needs_our_bound(solver) and best.verdict() is None:
-                    with suppress(TooLargeError):
-                        self._meet_strongest_bound(solver)
+                best.offer_ray(candidate.ray)
+                if self._needs_our_bounds(solver) and best.verdict() is None:
+                    self._borrow_bounds(solver)
                 status = self._verdict(solver)
             except (TypeError, ValueError) as error:
                 raise SolverError(f"{solver.name} gave an unusable answer: {error}") from error
             finally:
                 self._record(score)
         first = abs(self.history[0].objective) if self.history else 0.0
-        if score is not None and first and not score.objective < DIVERGED * first:
-            self.message = f"it diverged: the objective grew to {score.objective:.2g}"
-            return Status.STALLED
+        if (
+            score is not None
+            and first
+            and score.objective > DIVERGED * first
+            and not score.violation
+        ):
+            return self._diverged(f"the objective grew to {score.objective:.2g}")
         return status
+
+    def _diverged(self, how: str) -> Status:
+        self.diverged = True
+        self.message = f"it diverged: {how}"
+        return Status.STALLED
 
     def _verdict(self, solver: Solver) -> Status | None:
         best = self.best
-        if best.passes_by_violating:
-            if self.limits.for_bound or not self._meet_strongest_bound(solver):
-                return Status.STALLED if self.refuted else None
-            if best.passes_by_violating:
-                best.raise_to_bound()
-        return Status.STALLED if best.fault else best.verdict()
+        if best.is_provisional or best.outcome() is Outcome.UPPER:
+            self._borrow_bounds(solver)
+        if best.fault or (self.unmatched and best.outcome() is Outcome.UPPER):
+            return Status.STALLED
+        return None if best.is_provisional and self.limits.is_auto else best.verdict()
 
-    def _meet_strongest_bound(self, solver: Solver) -> bool:
-        """False if no verdict may be given: the problem is infeasible, or the time too short."""
-        is_needed = self.strongest is None and not self.request.has_best_bound
-        if is_needed and has_exact_solver(self.problem):
-            self.strongest = best_provable(self.problem, self.clock.judging_budget, self.limits.tol)
-            # A user's solver must find its own proof of infeasibility.
-            self.refuted = solver.foreign and self.strongest.status is Status.INFEASIBLE
-            self.best.offer_dual(None if self.refuted else self.strongest.dual)
-        cut_short = self.strongest is not None and self.strongest.status is Status.TIME_LIMIT
-        return not (self.refuted or cut_short)
+    def _needs_our_bounds(self, solver: Solver) -> bool:
+        """A declaration's bounds need the multipliers of its conic form, which others lack."""
+        is_theirs = solver.foreign or isinstance(solver, Reference)
+        return is_theirs and isinstance(self.problem._bounded_by, ConicProblem)
 
-    def _needs_our_bound(self, solver: Solver) -> bool:
-        """A conic form's bound needs multipliers from deep in the cones, which only we give."""
-        return bool(self.problem._conic) and (solver.foreign or isinstance(solver, Reference))
-
-    def _borrow_bound(self) -> None:
-        """A solver that gives no dual is measured against the bound of one of ours."""
-        if not (self.borrowed_bound or self.problem._conic) and has_exact_solver(self.problem):
-            self.borrowed_bound = True
-            with suppress(SolverError):
-                ours = best_provable(self.problem, self.clock.judging_budget, 10 * self.limits.tol)
-                self.best.offer_dual(None if ours.status is Status.INFEASIBLE else ours.dual)
+    def _borrow_bounds(self, solver: Solver) -> None:
+        if not self.may_borrow or self.best.bound == math.inf:
+            return
+        self.may_borrow = False
+        with suppress(SolverError, TooLargeError):
+            seconds = self.clock.judging_budget
+            ours = best_provable(self.problem, seconds, self.limits.tol, self.limits.floor)
+            if solver.foreign and ours.status in (Status.INFEASIBLE, Status.UNBOUNDED):
+                self.unmatched = f"the problem is proved {ours.status}, but not by this solver"
+            else:
+                self.best.add_run(ours)
+            if self.best.bound == -math.inf or self.best.ceiling.value == math.inf:
+                self.unproved = ours.message
 
     def _record(self, raw: Score | None) -> None:
         seconds = self.clock.seconds
@@ -228,73 +239,88 @@ class Run:
             if self.callback is not None:
                 self.callback(self.history[-1])
 
-    def _is_hopeless(self) -> bool:
-        """Whether no other solver could do better."""
-        return bool(self.best.fault) or self.refuted or self._met_rounding()
+    def _width(self) -> float:
+        """How far the best point is proved to be from optimal and feasible."""
+        if self.best.score is None or not self.problem.convex:
+            return math.inf
+        figures = self.best.certificate(self.best.score).figures()
+        return max(figures.width, figures.violation)
 
-    def _met_rounding(self) -> bool:
-        if (score := self.best.score) is None or not self.problem.convex:
-            return False
-        c = self.best.certificate(score)
-        return (
-            c.excess <= FLOAT_GAP
-            and self.limits.tol < abs(c.gap) + c.relative_rounding <= FLOAT_GAP
-        )
+    def _is_hopeless(self) -> bool:
+        """Whether no other solver could do better, or none need."""
+        is_near = self._width() <= max(FLOAT_GAP, self.limits.enough)
+        return bool(self.best.fault or self.unmatched or is_near)
+
+    def _why_stalled(self, certificate: Certificate) -> str:
+        gap = abs(certificate.gap)
+        is_hidden = gap <= self.limits.tol < gap + certificate.relative_rounding
+        if self.best.fault or self.unmatched:
+            return self.best.fault or self.unmatched
+        if is_hidden or self._width() <= FLOAT_GAP:
+            return ROUNDING
+        return self.unproved or self.message
 
     def _solution(self, status: Status, solver: str) -> Solution:
         best = self.best
-        if self.strongest is not None and best.bound == -math.inf:
-            self.message = self.strongest.message or self.message
-        if best.score is None and status is Status.STALLED:
+        if best.score is None and status is Status.STALLED and not self.unmatched:
             raise SolverError(f"{solver} gave no answer")
         with until(math.inf):
             score = best.score or best.offer_point(self.problem.initial_point())
         c = best.certificate(score)
-        if status is Status.STALLED:
-            gap = abs(c.gap)
-            hidden = self._met_rounding() or gap <= self.limits.tol < gap + c.relative_rounding
-            self.message = best.fault or (
-                NO_PROOF if self.refuted else ROUNDING if hidden else self.message
-            )
-        elif status not in (Status.ITERATION_LIMIT, Status.TIME_LIMIT):
-            self.message = ""
+        message = self.message if status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT) else ""
+        # A point that passes by breaking a constraint may lie just below the bound.
+        undercuts = status is Status.OPTIMAL and c.gap < 0
+        dual = _dense(best.dual)
         return Solution(
             x=score.x,
-            dual=_dense(best.dual),
+            dual=dual,
             objective=score.objective,
-            lower_bound=c.lower_bound,
-            gap=c.gap,
+            lower_bound=score.objective if undercuts else c.lower_bound,
+            gap=0.0 if undercuts else c.gap,
             status=status,
             solver=solver,
             iterations=self.iterations,
             seconds=self.clock.seconds,
             build_seconds=self.request.build_seconds,
-            violation=score.excess,
+            violation=score.violation,
             repair=score.repair,
-            message=self.message,
+            message=self._why_stalled(c) if status is Status.STALLED else message,
             history=tuple(self.history),
             rounding=score.rounding,
             judging_seconds=self.clock.judging_seconds,
             faults=(best.fault,) if best.fault else (),
             trace=tuple(self.trace),
             maximised=self.problem.maximised,
+            upper_bound=best.ceiling.upper_bound,
+            upper_to_rounding=best.ceiling.value if best.ceiling.to_rounding else math.inf,
+            floor=c.floor,
+            multipliers=self.problem._multipliers(dual),
+            ray=best.ray,
+            diverged=self.diverged,
         )
 
 
-def best_provable(problem: Problem, max_time: float | None = None, tol: float = 0.0) -> Solution:
-    """The run with the best bound that we can prove, for judging answers at this tolerance.
-
-    It ends early only at a feasible point, which shows that no bound is much better.
-    """
-    problem, tol = problem._conic or problem, max(tol / 1000, FINEST_TOLERANCE)
-    family = family_of(problem)
-    stages = family.auto(problem, tol) if family else [Reference("clarabel")]
+def best_provable(
+    problem: Problem, max_time: float | None = None, tol: float = 0.0, floor: float | None = None
+) -> Solution:
+    """A run of ours for its bounds, which are to judge other answers at this tolerance."""
+    problem = problem._bounded_by
+    wanted = max(tol / 1000, FINEST_TOLERANCE)
+    stages = resolve("auto", problem, wanted)
     exact = [solver for solver in stages if not solver.first_order] or stages
-    limits = Limits(tol, max_time=math.inf if max_time is None else max_time, for_bound=True)
-    return Run(problem, limits).through(exact)
+    limits = Limits(
+        wanted,
+        max_time=math.inf if max_time is None else max_time,
+        floor=floor,
+        is_auto=True,
+        enough=(tol or TOLERANCE) / 10,
+    )
+    return Run(problem, limits).through(exact if family_of(problem) else exact[:1])
 
 
 def _is_finite(part: Any) -> bool:
+    """The kernel refuses a witness that is not."""
+    part = part.x if isinstance(part, Witnessed) else part
     numbers = (
         part.factors if isinstance(part, Factored) else part.data if sparse.issparse(part) else part
     )

@@ -59,7 +59,9 @@ def require_problem(problem: object) -> None:
 
 def family_of(problem: Problem) -> Family | None:
     """Our solvers for this problem, or None for a problem defined elsewhere."""
-    return next((_FAMILIES[kind] for kind in type(problem).__mro__ if kind in _FAMILIES), None)
+    return next(
+        (_FAMILIES[kind] for kind in type(problem._posed).__mro__ if kind in _FAMILIES), None
+    )
 
 
 def own_solvers(problem: Problem) -> dict[str, Solver]:
@@ -68,7 +70,7 @@ def own_solvers(problem: Problem) -> dict[str, Solver]:
 
 
 def has_reference(problem: Problem) -> bool:
-    return problem.convex and type(problem).to_cvxpy is not Problem.to_cvxpy
+    return problem.convex and type(problem._posed).to_cvxpy is not Problem.to_cvxpy
 
 
 def solver_names(problem: Problem) -> list[str]:
@@ -97,6 +99,7 @@ def resolve(solver: SolverLike, problem: Problem, tol: float) -> Sequence[Solver
     if isinstance(solver, type) and issubclass(solver, Solver):
         solver = solver()
     if isinstance(solver, Solver):
+        problem = problem._posed
         if not isinstance(problem, solver.solves):
             raise ValueError(
                 f"{solver.name} does not solve {type(problem).__name__}; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -15,16 +16,18 @@ class Status(StrEnum):
     Attributes
     ----------
     OPTIMAL
-        The gap is proved to be within `tol`, rounding included, and is not negative.
+        The objective and both bounds are proved to lie within `tol`, rounding included.
     INFEASIBLE
         `Solution.dual` proves that no point meets the constraints.
+    UNBOUNDED
+        A point is feasible, and the objective improves without limit along `Solution.ray`.
     STATIONARY
         The problem is not convex, and its stationarity measure is within `tol`.
     ITERATION_LIMIT, TIME_LIMIT
         The limit came first.
     STALLED
-        The solver gave up, diverged or met rounding; `Solution.message` says which. So ends an
-        unbounded problem too, and one for which no bound can be proved.
+        The solver gave up, diverged or met rounding; `Solution.message` says which. So ends a
+        problem for which no bound can be proved.
     """
 
     OPTIMAL = "optimal"
@@ -33,6 +36,7 @@ class Status(StrEnum):
     ITERATION_LIMIT = "iteration_limit"
     TIME_LIMIT = "time_limit"
     STALLED = "stalled"
+    UNBOUNDED = "unbounded"
 
 
 class TracePoint(NamedTuple):
@@ -59,6 +63,9 @@ class Signed:
 
     objective: float
     lower_bound: float
+    upper_bound: Any
+    to_rounding: Any
+    floor: Any
     maximised: Any
 
     @property
@@ -72,11 +79,14 @@ class Signed:
         return 0.0 - self.lower_bound if self.maximised else self.lower_bound
 
     def __repr__(self) -> str:
-        shown = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}  # type: ignore[arg-type]
-        if self.maximised:
-            del shown["objective"], shown["lower_bound"]
-            shown = {"maximised": True, "value": self.value, "bound": self.bound} | shown
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+        shown = {f.name: repr(getattr(self, f.name)) for f in fields(self) if f.repr}  # type: ignore[arg-type]
+        del shown["objective"], shown["lower_bound"]
+        names = ["maximised", "value", "bound"] if self.maximised else ["objective", "lower_bound"]
+        names += [] if self.maximised else ["upper_bound"]
+        shown = {name: repr(getattr(self, name)) for name in names} | shown
+        notes = [f"floor={self.floor!r}"] * bool(self.floor) + ["to rounding"] * self.to_rounding
+        parts = [*(f"{name}={text}" for name, text in shown.items()), *notes]
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,6 +102,17 @@ class Solution(Signed):
     objective, lower_bound, gap : float
         Recomputed from the data; gap = (objective - lower_bound) / abs(objective). They are
         those of a minimisation: for a `cvxpy.Maximize`, of minus its objective.
+    upper_bound : float
+        Proved by a feasible point, which need not be `x`. Infinite if none is known.
+    to_rounding, upper_to_rounding : bool and float
+        Whether linear constraints can be met only to within the rounding of their data, and the
+        objective of such a point. `upper_bound` is then infinite.
+    floor : float
+        What the gap is relative to, if the objective is too near zero for that; otherwise 0.
+    multipliers : list or None
+        Of a CVXPY model: one for each constraint, with the shape and sign of its `dual_value`.
+    ray : point or None
+        If `unbounded`: a direction that keeps the constraints, shaped like `x`.
     value, bound : float
         The same in the user's own sign. If `maximised`, no feasible point has more than `bound`.
     maximised : bool
@@ -119,6 +140,8 @@ class Solution(Signed):
         (iteration, seconds, passes, objective) of those iterates themselves.
     rounding : float
         The exact objective of `x` is within this of `objective`.
+    diverged : bool
+        Whether the solver's iterates grew without limit.
     faults : tuple of str
         What the run showed to be wrong with the problem's own methods.
     """
@@ -142,8 +165,19 @@ class Solution(Signed):
     faults: tuple[str, ...] = field(default=(), repr=False)
     trace: tuple[TracePoint, ...] = field(default=(), repr=False)
     maximised: bool = field(default=False, repr=False)
+    upper_bound: float = field(default=math.inf, repr=False)
+    upper_to_rounding: float = field(default=math.inf, repr=False)
+    floor: float = field(default=0.0, repr=False)
+    multipliers: list[Any] | None = field(default=None, repr=False)
+    ray: Point | None = field(default=None, repr=False)
+    diverged: bool = field(default=False, repr=False)
+
+    @property
+    def to_rounding(self) -> bool:
+        """Whether linear constraints can be met only to within the rounding of their data."""
+        return self.upper_to_rounding < math.inf
 
     @property
     def converged(self) -> bool:
-        """Whether the status is `optimal`, `infeasible` or `stationary`."""
-        return self.status in (Status.OPTIMAL, Status.INFEASIBLE, Status.STATIONARY)
+        """Whether the status is `optimal`, `infeasible`, `unbounded` or `stationary`."""
+        return self.status not in (Status.ITERATION_LIMIT, Status.TIME_LIMIT, Status.STALLED)

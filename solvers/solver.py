@@ -29,11 +29,14 @@ class Candidate:
         Any guess, which is repaired. By default it is the problem's own guess from x.
     steps : int, default=1
         The iterations since the solver last yielded.
+    ray : direction, optional
+        Of a CVXPY model that seems to be unbounded: a guess in the variables of its conic form.
     """
 
     x: Point | None
     dual: Dual | None = None
     steps: int = 1
+    ray: Any = None
 
 
 # A function stands for one iteration that is not worth certifying.
@@ -68,7 +71,6 @@ class Request:
     build_seconds: float = field(default=0.0, init=False)
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
-    has_best_bound: bool = field(default=False, init=False)  # it has given the best that it can
 
     @property
     def seconds_left(self) -> float:

@@ -9,10 +9,11 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
     "datasets": set(),
-    "formulations": set(),
-    "solvers": {"formulations"},
-    "estimators": {"formulations", "solvers"},
-    "validation": {"formulations", "solvers", "estimators", "datasets"},
+    "proof": set(),
+    "formulations": {"proof"},
+    "solvers": {"proof", "formulations"},
+    "estimators": {"proof", "formulations", "solvers"},
+    "validation": {"proof", "formulations", "solvers", "estimators", "datasets"},
 }
 
 
@@ -52,6 +53,22 @@ def imported_modules(path):
             yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+
+
+def test_the_kernel_needs_only_numerical_libraries():
+    used = {
+        name.partition(".")[0]
+        for path in (ROOT / "proof").rglob("*.py")
+        for name in imported_modules(path)
+    }
+    assert used - sys.stdlib_module_names <= {
+        "cvxmetric",
+        "flint",
+        "numba",
+        "numpy",
+        "qdldl",
+        "scipy",
+    }
 
 
 def test_a_declaration_is_one_function_that_uses_nothing_of_ours():

@@ -44,5 +44,7 @@ def test_each_method_has_a_page_with_its_formula_and_its_declaration():
     shown = [{to for to in links(page) if to.suffix == ".py"} for page in pages]
     assert all(shown)
     declarations = set(ROOT.glob("formulations/*/*declaration.py"))
-    of_no_method = {path for path in declarations if path.parent.name in ("conic", "variants")}
+    of_no_method = {
+        path for path in declarations if path.match("conic/*") or "variant" in path.name
+    }
     assert set().union(*shown) == declarations - of_no_method

@@ -14,8 +14,9 @@ import numpy as np
 from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
 from cvxmetric.formulations.conic import as_problem
 from cvxmetric.formulations.problem import Problem, flatten
+from cvxmetric.proof.verdict import Outcome
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.judge import Certificate, Outcome
+from cvxmetric.solvers.judge import Certificate, floor_for
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import (
     SolverLike,
@@ -49,6 +50,7 @@ def cross_check(
     *,
     on_start: Callable[[str], None] | None = None,
     every: int | None = None,
+    atol: float | None = None,
 ) -> Report:
     """Solve with several solvers, each from scratch, and judge them all against one bound.
 
@@ -70,6 +72,8 @@ def cross_check(
         Is told each row's name before it runs.
     every : int, optional
         Also judge each iterate whose number is a multiple of this, for the plot.
+    atol : float, optional
+        As in `solve`.
 
     Returns
     -------
@@ -85,6 +89,7 @@ def cross_check(
         None if max_iter is None else as_count(max_iter, "max_iter", least=0),
         None if max_time is None else as_number(max_time, "max_time", most=math.inf),
         None if every is None else as_count(every, "every"),
+        floor_for(atol, tol),
     )
     attempts = []
     for entry in _entries(problem, solvers, tol, tols):
@@ -95,13 +100,13 @@ def cross_check(
     began, witnesses = time.perf_counter(), list(attempts)
     if (
         has_reference(problem)
-        and not is_ours(type(problem))
+        and not is_ours(type(problem._posed))
         and not any(a.reading for a in attempts)
     ):
         # Only a reference can show that a user's bound or declaration is wrong.
         witness = _Attempt("", Reference("clarabel"), tol, "clarabel")
-        witnesses.append(_attempt(problem, witness, None, _budget(attempts, max_time), None))
-    evidence, faults = _weighed(problem, witnesses, max_time)
+        witnesses.append(_attempt(problem, witness, None, _budget(attempts, max_time), None, None))
+    evidence, faults = _weighed(problem, witnesses, max_time, limits[-1])
     rows = [_judged(attempt, evidence, bool(faults)) for attempt in attempts]
     anchor = _anchor(attempts, rows)
     if anchor is not None:
@@ -159,12 +164,14 @@ def _attempt(
     max_iter: int | None,
     max_time: float | None,
     every: int | None,
+    floor: float | None,
 ) -> _Attempt:
     solver, recorder = entry.solver, Recorder()
+    atol = None if floor is None else floor * entry.tolerance
     if isinstance(solver, Reference) and solver.declare is None:
         solver = replace(solver, declare=recorder)
     try:
-        solution = run(problem, solver, entry.tolerance, max_iter, max_time, every=every)
+        solution = run(problem, solver, entry.tolerance, max_iter, max_time, every=every, atol=atol)
     except (SolverError, ValueError) as error:
         return replace(entry, error=error)
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
@@ -178,13 +185,13 @@ def _budget(attempts: Sequence[_Attempt], max_time: float | None) -> float:
 
 
 def _weighed(
-    problem: Problem, attempts: Sequence[_Attempt], max_time: float | None
+    problem: Problem, attempts: Sequence[_Attempt], max_time: float | None, floor: float | None
 ) -> tuple[Evidence, tuple[str, ...]]:
     """What all the runs prove, and what they show to be wrong with the problem itself."""
-    evidence = Evidence(problem, max_time)
+    evidence = Evidence(problem, max_time, floor)
     solved = [(a, a.solution) for a in sorted(attempts, key=lambda a: a.tolerance) if a.solution]
     for _, solution in solved:
-        evidence.add(solution)
+        evidence.add_run(solution)
     for attempt, solution in solved:  # the first that is in doubt has the bound strengthened
         evidence.decide(solution, attempt.tolerance, not attempt.backend)
     readings = [(a, a.reading, solution) for a, solution in solved if a.reading]
@@ -237,7 +244,7 @@ def _complaint(solution: Solution, certificate: Certificate, headline: str) -> s
         return headline
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
     causes = [f"it reached its {solution.status.replace('_', ' ')}"] if limited else []
-    causes += [solution.message] if "diverged" in solution.message else []
+    causes += [solution.message] if solution.diverged else []
     causes += certificate.explain().splitlines()[:2] if certificate.findings() else []
     return "; ".join([headline, *causes])
 

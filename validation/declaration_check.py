@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxmetric.formulations.problem import Problem
+from cvxmetric.solvers.judge import Score
 from cvxmetric.solvers.reference import Reference
-from cvxmetric.solvers.score import Score
 from cvxmetric.solvers.solver import Request, SolverError
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Recorder:
             return None
         value = float(solved.value) * (-1 if solved.objective.NAME == "maximize" else 1)
         unit = max(abs(value), abs(score.objective), problem.gap_floor) or 1.0
-        violation = problem.relative_violation(score.x, score.excess)
+        violation = score.relative_violation
         reading = Reading(value, score.objective, violation, unit)
         return reading if math.isfinite(value - score.objective) else None
 

@@ -19,7 +19,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Check a proof file in exact arithmetic. Exit status 1 if its claim does not follow."""
-    from cvxmetric.solvers.exact import checker
+    from cvxmetric.proof import checker
     from cvxmetric.validation.tables import json_text, write_text
 
     if proof is None and checker_path is None:

@@ -11,7 +11,7 @@ from sphinx import addnodes
 
 import cvxmetric
 from cvxmetric.cli import app as commands
-from cvxmetric.formulations.verified.problem import VerifiedProblem
+from cvxmetric.formulations.verified_problem import VerifiedProblem
 
 GROUPS = {  # by the folder that defines a name
     "formulations": "Problems",

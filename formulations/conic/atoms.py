@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
-from cvxmetric.formulations.verified.ball import LIBRARY_ERROR, OUTWARD, TINY, UNIT, Ball, gamma
-from cvxmetric.formulations.verified.definite import distance_from_identity, log_determinant
+from cvxmetric.proof.ball import LIBRARY_ERROR, OUTWARD, TINY, UNIT, Ball, gamma
+from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.definite import distance_from_identity, log_determinant
 
 UNKNOWN = Ball(np.float64(np.nan), np.inf)
 

@@ -23,8 +23,8 @@ from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.membership import in_dual_cone
 from cvxmetric.formulations.conic.newton import NewtonSystem
 from cvxmetric.formulations.conic.rank import Basis, basis_of
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.sparse import affine
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.sparse import affine
 
 MOST_STEPS = 6  # a dual with an interior has needed no more, and one without never ends
 CORRECTIONS = 2  # with one factorisation

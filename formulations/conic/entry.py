@@ -50,7 +50,7 @@ def as_problem(given: Any) -> Problem:
     if not isinstance(given, Problem):
         raise ValueError(f"expected a cvxmetric problem or a cvxpy.Problem, not {kind.__name__}")
     has_bound = getattr(given.dual_bound, "__func__", None) is not Problem.dual_bound
-    if has_bound or given._conic or not given.convex:
+    if has_bound or not given.convex:
         return given
     if kind.to_cvxpy is Problem.to_cvxpy:
         raise ValueError(f"{kind.__name__} must define `to_cvxpy` or `dual_bound`")
@@ -92,3 +92,7 @@ def named_point(given: Any, x: Point | None) -> Point:
 def is_cvxpy(given: Any) -> bool:
     """Without importing CVXPY."""
     return isinstance(given, getattr(sys.modules.get("cvxpy"), "Problem", ()))
+
+
+def held_multipliers(p):
+    return None

@@ -19,7 +19,7 @@ from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
 from cvxmetric.formulations.conic.form import ConicForm, Kind
-from cvxmetric.formulations.verified.sparse import exact_product
+from cvxmetric.proof.sparse import exact_product
 
 NOISE = 1e-14  # an eigenvalue this small, relatively, may be a zero
 LARGEST_DENOMINATOR = 64  # of the null vectors that a model's structure gives a PSD multiplier

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 
 ALL_DENSE = 500  # up to this order, a dense factorisation is the quickest, and it is the stablest
 LARGEST_DENSE = 12_000  # 1.2 GB

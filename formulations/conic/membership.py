@@ -12,10 +12,10 @@ from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated, SecondOrder
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
 from cvxmetric.formulations.conic.form import ConicForm
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.cone import SMALL_SIDE
-from cvxmetric.formulations.verified.definite import eigenvalue_ceilings, is_psd
+from cvxmetric.formulations.repairs import SMALL_SIDE
+from cvxmetric.proof import rational
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.definite import eigenvalue_ceilings, is_psd
 
 SEARCH_STEPS = 11  # of a bisection on the exponent of a violation, which ends within a factor 2
 

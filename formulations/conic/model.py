@@ -16,8 +16,8 @@ from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.conic.atoms import ATOMS
 from cvxmetric.formulations.conic.form import ConicForm, as_indices, loaded_matrix, stored_matrix
 from cvxmetric.formulations.conic.membership import violations
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.sparse import affine
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.sparse import affine
 
 CANCELLATION = 1e-6  # a row is no smaller than this share of its terms: float64 could not meet it
 

@@ -16,7 +16,7 @@ from cvxmetric.formulations.conic.cones.cone import Scaling
 from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
-from cvxmetric.formulations.deadline import checkpoint, chunks
+from cvxmetric.proof.deadline import checkpoint, chunks
 
 WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 # The identity block is scaled to this, so that pivoting does not form the normal equations and

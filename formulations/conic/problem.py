@@ -20,8 +20,8 @@ from cvxmetric.formulations.conic.form import ConicForm, Kind, as_indices
 from cvxmetric.formulations.conic.model import Model, Values
 from cvxmetric.formulations.conic.variables import Variables
 from cvxmetric.formulations.problem import Evaluation, Finding, Point
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
+from cvxmetric.formulations.verified_problem import VerifiedProblem
+from cvxmetric.proof.ball import Ball, quietly
 
 if TYPE_CHECKING:
     import cvxpy as cp

@@ -18,11 +18,11 @@ from scipy.sparse.linalg import splu
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.form import ConicForm, inverse_power_of_two
-from cvxmetric.formulations.deadline import checkpoint, chunks
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import OUTWARD, TINY, UNIT, Ball, gamma
-from cvxmetric.formulations.verified.definite import distance_from_identity
-from cvxmetric.formulations.verified.sparse import exact_product, magnified
+from cvxmetric.proof import rational
+from cvxmetric.proof.ball import OUTWARD, TINY, UNIT, Ball, gamma
+from cvxmetric.proof.deadline import checkpoint, chunks
+from cvxmetric.proof.definite import distance_from_identity
+from cvxmetric.proof.sparse import exact_product, magnified
 
 SHORT_ROW = 16  # most columns are settled by rows this short, whose Gram matrix stays sparse
 LONGEST_ROW = 4000  # of those that enter a Gram matrix at all

@@ -11,7 +11,7 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.conic.form import as_indices
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.verified.cone import nearest_psd
+from cvxmetric.formulations.repairs import nearest_psd
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from scipy import linalg
 from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.formulations.gmml.problem import ScatterProblem
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.gmml import over_view_weights
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -73,15 +73,9 @@ class EMGMMLProblem(ScatterProblem):
         return Ball.joined(self._loss(k, M, accuracy) for k, M in enumerate(self.blocks(x)))
 
     def _weighed(self, losses: Ball) -> Ball:
-        """The least value over w: no more than at any w, and no less than any price of its sum."""
-        if not np.isfinite(losses.upper).all():
-            return Ball(np.inf, np.inf)
-        w = simplex_projection(-losses.mid / (2 * self.gamma))
-        shares, price = w / Ball(w).sum(), (losses.mid + 2 * self.gamma * w)[np.argmax(w)]
-        above = (shares * (losses + self.gamma * shares)).sum()
-        gains = (price - losses).clip(0.0)
-        below = price - (gains / self.gamma * gains).sum() / 4
-        return Ball.between(below.lower, above.upper)
+        """The least value over w."""
+        w = simplex_projection(np.nan_to_num(-losses.mid / (2 * self.gamma)))
+        return over_view_weights(losses, self.gamma, w)
 
     @quietly
     def weights(self, x: Point) -> Array:

@@ -5,24 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, as_floats, as_number
-from cvxmetric.formulations.deadline import checkpoint
-from cvxmetric.formulations.gmml import evaluation
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.definite import (
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.definite import (
     is_psd,
 )
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.proof.gmml import GMML, LEAST
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -69,45 +67,26 @@ class ScatterProblem(LabelledPairs):
             ) from None
         return Scatters(A, B, self.ridge)
 
-    def prior_bound(self) -> float:
-        return 0.0
-
-    def _sums(self, k: int, precision: Precision) -> tuple[Any, Any]:
-        """S + ridge I and D + ridge I for block k, with their rounding."""
-        if precision is Precision.PLAIN:
-            return self._plain_sums[k]
-        return self._scatters(self._verified[k], precision)
-
-    def _scatters(self, pairs: Pairs, precision: Precision) -> tuple[Any, Any]:
-        S, D = (pairs.scatter(1.0 * (self.labels == y), precision, self.ridge) for y in (1, -1))
-        return S, D
-
     @cached_property
-    def _plain_sums(self) -> list[tuple[Ball, Ball]]:
-        return [self._scatters(pairs, Precision.PLAIN) for pairs in self._verified]
+    def _checks(self) -> list[GMML]:
+        return [GMML(pairs, self.labels, self.ridge) for pairs in self._verified]
+
+    def prior_bound(self) -> float:
+        return LEAST
 
     def _loss(self, k: int, M: Array, accuracy: float) -> Ball:
         """GMML's objective on block k."""
-        if np.array_equal(M, identity := np.eye(len(M))):  # every run's start, in one pass
-            return self._verified[k].forms(identity).sum()
         if not is_psd(Ball(M)):
             raise ValueError("x must be positive definite: `project` makes it so")
-        return self._tightest(
-            lambda precision: evaluation.loss(*self._sums(k, precision), M, self.ridge),
-            accuracy,
-            self._precisions,
-        )
+        return self._tightest(partial(self._checks[k].objective, M), accuracy, self._precisions)
 
     def _least_loss(self, k: int, guess: Array, accuracy: float) -> tuple[Array, float]:
         """The orthogonal matrix nearest to the guess, and the least loss that it proves."""
         checkpoint(20 * len(guess) ** 3)
         left, _, right = np.linalg.svd(guess)
         U = left @ right
-
-        def bound(precision: Precision) -> Ball | None:
-            return evaluation.bound(*self._sums(k, precision), U, self.ridge)
-
-        return U, max(float(self._tightest(bound, accuracy, self._precisions).lower), 0.0)
+        value = self._tightest(partial(self._checks[k].dual_value, U), accuracy, self._precisions)
+        return U, max(float(value.lower), LEAST)
 
     @cached_property
     def _unit(self) -> float:
@@ -183,21 +162,12 @@ class WeightedGMMLProblem(ScatterProblem):
         self._set(t=as_number(t, "t", most=1))
         super().__init__(views, pairs, labels, ridge)
 
-    @cached_property
-    def _ends(self) -> tuple[Ball, Ball]:
-        """S^-1 and D."""
-        S, D = self._sums(0, Precision.SPLIT)
-        return evaluation.inverse(S), D
-
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
-        M = Ball(self.blocks(x)[0])
-        first, second = (evaluation.riemannian_distance(M, end) for end in self._ends)
-        return (1 - Ball.of(self.t)) * first * first + self.t * second * second, 0.0
+        return self._checks[0].weighted_objective(self.blocks(x)[0], self.t), 0.0
 
     @quietly
     def prior_bound(self) -> float:
-        apart = evaluation.riemannian_distance(*self._ends)
-        return max(float((self.t * (1 - Ball.of(self.t)) * apart * apart).lower), 0.0)
+        return self._checks[0].weighted_bound(self.t)
 
     def _prove(self, dual: None, accuracy: float) -> tuple[None, float]:
         return None, self.prior_bound()

@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxmetric.formulations import checks
+from cvxmetric.formulations import checks, penalised
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso import evaluation
+from cvxmetric.formulations.group_lasso import metrics
+from cvxmetric.formulations.group_lasso.repair import DualRepair
 from cvxmetric.formulations.operators.kernels import READ_COST, Kernels, row_norms
+from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.kernels import DoubletKernel, GivenKernel, VerifiedKernel
-from cvxmetric.formulations.verified.pairs import Precision
-from cvxmetric.formulations.verified.problem import VerifiedProblem
+from cvxmetric.formulations.terms.penalty import Penalty
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.doublets import ViewMetric
+from cvxmetric.proof.kernels import DoubletKernel, GivenKernel, VerifiedKernel
+from cvxmetric.proof.lasso import Lasso, LassoDual
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-    from cvxmetric.formulations.terms.penalty import Penalty
-    from cvxmetric.formulations.variants.lasso import LassoVariant
 
 LARGEST_TARGET = 1e40
 LARGEST_KERNEL = checks.LARGEST_FEATURE**4
 
 
-class GroupLasso(VerifiedProblem):
+class GroupLasso(penalised.Penalised):
     """Regression of the doublets' relations z on every view's kernel, with one shared support.
 
         min  sum_m |z - K_m a_m|^2 + lam sum_n |a^n|                              (eq. 2)
         max  sum_m <theta_m, z> - |theta|^2 / 4   s.t.  |(K_m' theta_m)_n over m| <= lam  (dual)
 
     A is N x views, with columns a_m and rows a^n. `from_doublets` builds the same problem from
-    the views, without forming large kernels.
+    the views, without forming large kernels. `variant` adds penalties, weights and PSD metrics.
 
     Parameters
     ----------
@@ -46,8 +46,8 @@ class GroupLasso(VerifiedProblem):
     z : array of shape (N,)
         The doublets' relations.
     lam : float
-        The weight of the rows' lengths. At 0 this is least squares, whose dual constraint no
-        rounded point meets: it can be solved, but in general not proved optimal.
+        The weight of the rows' lengths. At 0 this is least squares, which can be proved optimal
+        only if the rank of each kernel can be.
     """
 
     path_parameter = "lam"
@@ -57,6 +57,8 @@ class GroupLasso(VerifiedProblem):
     pairs: Indices | None
     z: Array
     lam: float
+    weights: Array | None = None
+    psd: bool = False
 
     def __init__(self, kernels: Iterable[ArrayLike], z: ArrayLike, lam: float) -> None:
         self._set(lam=checks.as_number(lam, "lam"), views=None, pairs=None)
@@ -131,52 +133,104 @@ class GroupLasso(VerifiedProblem):
 
     @property
     def lam_max(self) -> float:
-        """The least lam at which A = 0 is optimal."""
+        """The least lam at which A = 0 is optimal in the paper's problem."""
         return 2 * float(row_norms(self.target_correlations).max())
 
-    def initial_point(self) -> Array:
-        return np.zeros(self.shape)
-
-    def residuals(self, x: ArrayLike) -> Array:
-        """z - K_m a_m for every view."""
-        return self.z[:, None] - self.operator.apply(self.project(x))
+    @property
+    def row_weights(self) -> Array:
+        """The w_n."""
+        return np.ones(len(self.z)) if self.weights is None else self.weights
 
     @cached_property
-    def _verified(self) -> list[VerifiedKernel]:
+    def spans(self) -> list[tuple[Array, Array]]:
+        """With `psd`, for each view: (U T, T), where U T is an orthonormal basis of U's columns."""
+        bases = [(u, metrics.span(u)) for u in self._differences()] if self.psd else []
+        return [(u @ T, T) for u, T in bases]
+
+    def _differences(self) -> list[Array]:
+        i, j = np.asarray(self.pairs).T
+        return [view[i] - view[j] for view in self.views or ()]
+
+    @cached_property
+    def _verified_kernels(self) -> list[VerifiedKernel]:
         if self.views is None or self.pairs is None:
             return [GivenKernel(K) for K in self.kernels or ()]
         return [DoubletKernel(view, self.pairs) for view in self.views]
 
+    @cached_property
+    def _checks(self) -> Lasso:
+        views = [ViewMetric(view, np.asarray(self.pairs)) for view in self.views or ()]
+        terms = self.lam, self.weights, self.penalties, self.psd
+        return Lasso(self._verified_kernels, views, self.z, *terms)
+
+    @cached_property
+    def _repair(self) -> DualRepair:
+        return DualRepair(self._checks)
+
+    def _checked(self, x: ArrayLike) -> Array:
+        return checks.as_floats(x, "x", self.shape)
+
+    def initial_point(self) -> Array:
+        return np.array(self.project(np.zeros(self.shape)))
+
+    @quietly
+    def project(self, x: ArrayLike) -> Array:
+        """A point near x within the penalties' domains, whose every D_m is PSD if that is asked."""
+        return self._within_penalties(self._into_domain(self._checked(x)), self._into_domain)
+
+    def _into_domain(self, A: Array) -> Array:
+        if self.weights is not None:
+            A = np.where(np.isinf(self.weights)[:, None], 0.0, A)
+        if not self.psd:
+            return A
+        return np.column_stack(list(map(metrics.made_psd, self._checks.metrics, A.T)))
+
+    def residuals(self, x: ArrayLike) -> Array:
+        """z - K_m a_m for every view."""
+        return self.z[:, None] - self.operator.apply(self._checked(x))
+
     def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
-        A = self.project(x)
-        penalty = self.lam * Ball(A[A.any(axis=1)]).norms(axis=1).sum()
+        A, lasso = self._checked(x), self._checks
+        bases = list(map(metrics.basis_for, lasso.metrics, A.T)) if self.psd else []
+        objective = self._tightest(lambda precision: lasso.objective(A, precision), accuracy)
+        return objective, lasso.violation(A, bases)
 
-        def objective(precision: Precision) -> Ball:
-            fit = evaluation.products(self._verified, A, np.arange(len(A)), precision)
-            return ((residuals := self.z[:, None] - fit) * residuals).sum() + penalty
-
-        return self._tightest(objective, accuracy), 0.0
-
-    @property
+    @cached_property
     def gap_floor(self) -> float:
-        """Targets of zero have the optimum zero, and no unit of their own."""
-        return 0.0 if self.z.any() else 1.0
+        """Where A = 0 costs nothing, the optimum has no unit of its own."""
+        zero = np.zeros(self.shape)
+        return 0.0 if self.z.any() or any(h.value(zero) for h in self.penalties) else 1.0
 
+    @quietly
     def prior_bound(self) -> float:
-        return 0.0
+        return self._checks.least
 
-    def dual_from(self, x: ArrayLike) -> Array:
-        return 2 * self.residuals(x)
+    def _joined(self, dual: LassoDual) -> Any:
+        """A dual point, from its parts."""
+        return dual.theta
 
-    def initial_dual(self) -> Array | None:
+    def _parts(self, dual: Any) -> LassoDual:
+        theta, Zs = self._split(dual, "theta", self.shape)
+        given = dual.get("factors") if self.psd and isinstance(dual, Mapping) else None
+        factors = [checks.as_floats(F, "a factor") for F in (() if given is None else given)]
+        shapes = [F.shape[:-1] for F in factors]
+        if factors and shapes != [view.shape[1:] for view in self.views or ()]:
+            raise ValueError("the dual needs one factor a view, with a row for each feature")
+        return LassoDual(theta, Zs, factors)
+
+    def dual_from(self, x: ArrayLike) -> Any:
+        Zs = self._subgradients(self._checked(x), self.lam)
+        return self._joined(LassoDual(2 * self.residuals(x), Zs))
+
+    def initial_dual(self) -> Any:
         """Below lam_max the zero point is not optimal, and its bound is not worth a product."""
-        return 2 * self.residuals(self.initial_point()) if self.lam >= self.lam_max else None
+        return self.dual_from(self.initial_point()) if self.lam >= self.lam_max else None
 
-    def _prove(self, dual: ArrayLike, accuracy: float) -> tuple[Array, float]:
-        """The best feasible multiple of theta, and its dual value."""
-        theta = checks.as_floats(dual, "dual", shape=self.shape)
-        transposed = [K.transposed() for K in self._verified]
-        return evaluation.dual_bound(transposed, self.z, self.lam, theta, accuracy)
+    def _prove(self, dual: Any, accuracy: float) -> tuple[Any, float]:
+        found = self._repair.best_bound(self._parts(dual), accuracy)
+        if found.value > self._checks.least:
+            return self._joined(found.dual), found.value
+        return self._joined(LassoDual(np.zeros(self.shape), self._zero_duals())), self._checks.least
 
     def best_multiple(self, theta: Array, correlation: float) -> tuple[Array, float]:
         """`dual_bound` without its proof, given the longest row of K' theta."""
@@ -184,22 +238,31 @@ class GroupLasso(VerifiedProblem):
         multiple, bound = best_on_ray(linear, quadratic, correlation, self.lam)
         return multiple * theta, bound
 
-    def explain(self, x: Array, dual: Array) -> list[Finding]:
-        """Split objective - bound into three parts that all vanish at the optimum."""
-        norms, correlations = row_norms(x), self.operator.adjoint(dual)
-        reach = row_norms(correlations)
-        misfit = np.sum((self.residuals(x) - dual / 2) ** 2, axis=1)
-        unused = (self.lam - reach) * norms
-        misaligned = reach * norms - np.sum(x * correlations, axis=1)
+    @quietly
+    def explain(self, x: Array, dual: Any) -> list[Finding]:
+        """Split objective - bound into parts that all vanish at the optimum."""
+        theta, Zs, factors = self._parts(dual)
+        cone = np.zeros(self.shape)
+        for m, F in enumerate(factors):
+            cone[:, m] = self._checks.metrics[m].forms(F).mid
+        G = self.operator.adjoint(theta) + cone - sum(Zs)
+        norms, lengths = row_norms(x), row_norms(G)
+        misfit = np.sum((self.residuals(x) - theta / 2) ** 2, axis=1)
+        unused = np.where(norms > 0, (self.lam * self.row_weights - lengths) * norms, 0.0)
+        misaligned = lengths * norms - np.sum(x * G, axis=1)
         conditions = [
             ("stationarity", misfit, "the residuals z - K a are not half the dual"),
             ("support", unused, "rows of A are not zero though their correlation is below lam"),
             ("alignment", misaligned, "rows of A do not point along their correlation K' theta"),
         ]
-        return [
-            Finding(name, float(parts.sum()), detail, _worst(parts))
+        findings = [
+            Finding(name, float(parts.sum()), detail, penalised.worst(parts))
             for name, parts, detail in conditions
         ]
+        if factors:
+            detail = "a metric has weight outside its multiplier's null space"
+            findings.append(Finding("complementary slackness", float(np.vdot(cone, x)), detail))
+        return findings + self._penalty_findings(x, Zs)
 
     def to_cvxpy(self) -> cp.Problem:
         """Eq. 2 in the variable "A", with explicit kernels."""
@@ -219,16 +282,13 @@ class GroupLasso(VerifiedProblem):
 
     def _matrices(self) -> list[Array]:
         """The kernels by their definition, for the references alone."""
-        if self.views is None or self.pairs is None:
-            return list(self.kernels or ())
-        i, j = self.pairs.T
-        differences = (view[i] - view[j] for view in self.views)
-        return [(u @ u.T) ** 2 for u in differences]
+        return list(self.kernels or [(u @ u.T) ** 2 for u in self._differences()])
 
     @property
     def reference_entries(self) -> int:
-        doublets, views = self.shape
-        return views * doublets**2
+        (count, views), spanned = self.shape, self.views if self.psd else None
+        sides = [min(view.shape[1], count) for view in spanned or ()]
+        return views * count**2 + sum(n * n * (count + n * n // 4) for n in sides)
 
     def rescaled(self) -> Rescaled:
         """Units in which the largest target and a typical column's largest entry are 1."""
@@ -246,7 +306,7 @@ class GroupLasso(VerifiedProblem):
     def at(self, value: float) -> Self:
         lam = checks.as_number(value, "lam")
         shared = {"operator": self.operator, "target_correlations": self.target_correlations}
-        return self._with(lam=lam, _verified=self._verified, **shared)
+        return self._with(lam=lam, _verified_kernels=self._verified_kernels, **shared)
 
     def variant(
         self, penalties: Iterable[Penalty] = (), weights: ArrayLike | None = None, psd: bool = False
@@ -258,7 +318,7 @@ class GroupLasso(VerifiedProblem):
         penalties : list of Penalty, optional
             The h_j: from `cvxmetric.penalties`, or your own.
         weights : array with one number a row, optional
-            The w_n. A row of weight zero is not penalised.
+            The w_n. A row of weight zero is not penalised, and one of infinite weight is zero.
         psd : bool
             Whether each D_m = sum_i a_mi u_mi u_mi' must be PSD. It needs `from_doublets`.
 
@@ -266,12 +326,18 @@ class GroupLasso(VerifiedProblem):
         -------
         LassoVariant
         """
-        from cvxmetric.formulations.variants.lasso import LassoVariant
-        from cvxmetric.formulations.variants.problem import require_unchanged
-
-        require_unchanged(self)
-        data = self.z, self.lam, self.kernels, self.views, self.pairs
-        return LassoVariant(*data, penalties, weights, psd)
+        penalised.require_unchanged(self)
+        weights = penalised.as_one_each(weights, "weights", len(self.z), "rows", infinite=True)
+        return LassoVariant(
+            self.z,
+            self.lam,
+            self.kernels,
+            self.views,
+            self.pairs,
+            self.penalties + self._checked_penalties(penalties),
+            penalised.multiplied(self.weights, weights),
+            psd,
+        )
 
     def complexity(self, x: Array) -> tuple[str, int]:
         """Rows that move the fit by more than the remnants a conic solver leaves for zero."""
@@ -279,6 +345,125 @@ class GroupLasso(VerifiedProblem):
         floor = 1e-5 * max(reach.max(), np.abs(self.z).max())
         exact = not reach.all()
         return "support", int(np.count_nonzero(reach > (0 if exact else floor)))
+
+
+class LassoVariant(GroupLasso):
+    """What `GroupLasso.variant` returns.
+
+        min  sum_m |z - K_m a_m|^2 + lam sum_n w_n |a^n| + sum_j h_j(A)
+
+    With `psd`, each D_m = sum_i a_mi u_mi u_mi' must be PSD. It differs from its base in form
+    alone: the declaration takes any terms, and a dual point is {"theta": theta, "penalties":
+    [Z_1, ...], "factors": [F_1, ...]}, where F_m F_m' is the multiplier of view m's constraint.
+    """
+
+    def __init__(
+        self,
+        z: ArrayLike,
+        lam: float,
+        kernels: Iterable[ArrayLike] | None = None,
+        views: Iterable[ArrayLike] | None = None,
+        pairs: ArrayLike | None = None,
+        penalties: Iterable[Penalty] = (),
+        weights: ArrayLike | None = None,
+        psd: bool = False,
+    ) -> None:
+        if kernels is None:
+            self._set(**vars(GroupLasso.from_doublets(views or (), np.asarray(pairs), z, lam)))
+        else:
+            super().__init__(kernels, z, lam)
+        if not isinstance(psd, bool | np.bool_):
+            raise ValueError(f"psd must be True or False, not {psd!r}")
+        if psd and kernels is not None:
+            raise ValueError("psd=True needs the doublets: build with GroupLasso.from_doublets")
+        self._set(
+            penalties=self._checked_penalties(penalties),
+            weights=penalised.as_one_each(weights, "weights", len(self.z), "rows", infinite=True),
+            psd=bool(psd),
+        )
+        for penalty in self.penalties:
+            if penalty.symmetric:
+                raise ValueError(
+                    f"{penalty!r} is defined on a symmetric matrix such as the M-step's M, and "
+                    "does not apply to a group lasso's A"
+                )
+
+    def variant(
+        self,
+        penalties: Iterable[Penalty] = (),
+        weights: ArrayLike | None = None,
+        psd: bool | None = None,
+    ) -> LassoVariant:
+        """Penalties are added and weights multiply. `psd` stays unless it is given."""
+        return super().variant(penalties, weights, self.psd if psd is None else psd)
+
+    def arguments(self) -> dict[str, Any]:
+        names = "z", "lam", "kernels", "views", "pairs", "weights", "psd"
+        return {name: getattr(self, name) for name in names} | {
+            "penalties": self._stored_penalties()
+        }
+
+    @classmethod
+    def from_arguments(cls, penalties: Any = (), **arguments: Any) -> Self:
+        return cls(**arguments, penalties=map(Penalty.restored, penalties))
+
+    def __repr__(self) -> str:
+        own = ", weights" * (self.weights is not None) + ", psd" * self.psd
+        return (
+            f"LassoVariant({self.shape[1]} views, {self.shape[0]} doublets, lam={self.lam:g}"
+            f"{self._penalties_repr()}{own})"
+        )
+
+    def _joined(self, dual: LassoDual) -> dict[str, Any]:
+        return {"theta": dual.theta, "penalties": list(dual.Zs), "factors": list(dual.factors)}
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The variables include "A". With `psd`, constraint m holds view m's metric."""
+        return self._declare(self.lam)
+
+    def _declare(self, lam: Any) -> cp.Problem:
+        refuse_large_reference(self)
+        from cvxmetric.formulations.group_lasso.variant_declaration import declare
+
+        # A view without any difference still gets its constraint, 0 >= 0.
+        doublets = [Q if Q.size else np.zeros((len(Q), 1)) for Q, _ in self.spans]
+        terms = self.row_weights, self._declared_penalties, doublets
+        return declare(self._matrices(), self.z, lam, *terms)
+
+    def from_cvxpy(self, solved: cp.Problem) -> tuple[Array | None, dict[str, Any] | None]:
+        if (A := solved.var_dict["A"].value) is None:
+            return None, None
+        factors = [
+            T @ psd_factor(constraint.dual_value) if T.size else T
+            for (_, T), constraint in zip(self.spans, solved.constraints, strict=False)
+        ]
+        Zs = self._penalty_duals(solved, len(factors))
+        return A, {"theta": 2 * self.residuals(A), "penalties": Zs, "factors": factors}
+
+    def rescaled(self) -> Rescaled:
+        """Units in which the largest target and a typical column's largest entry are near 1."""
+        refuse_large_reference(self)
+        typical = float(np.mean([np.abs(K).max(axis=0) for K in self._matrices()]))
+        root, unit = map(penalised.power_of_two, (2 * typical**0.25, np.abs(self.z).max()))
+        size = root**4
+        scaled = self._with(
+            kernels=self.kernels and tuple(K / size for K in self.kernels),
+            views=self.views and tuple(view / root for view in self.views),
+            z=self.z / unit,
+            lam=self.lam / size / unit,
+            penalties=tuple(h.in_units(unit / size, unit * unit) for h in self.penalties),
+        )
+
+        def restore(A: Array | None, dual: Any) -> tuple[Array | None, Any]:
+            if A is None:
+                return None, None
+            return A * (unit / size), {
+                "theta": dual["theta"] * unit,
+                "penalties": [Z * (unit * size) for Z in dual["penalties"]],
+                "factors": [F * (math.sqrt(unit) * root) for F in dual["factors"]],
+            }
+
+        return Rescaled(scaled, restore)
 
 
 def best_on_ray(linear: float, loss: float, reach: float, lam: float) -> tuple[float, float]:
@@ -318,8 +503,3 @@ def _as_targets(z: ArrayLike, n_doublets: int) -> Array:
     if np.abs(targets).max() > LARGEST_TARGET:
         raise ValueError(f"z has values beyond {LARGEST_TARGET:g}: rescale it")
     return targets
-
-
-def _worst(parts: Array) -> tuple[int, ...]:
-    order = np.argsort(-parts)[:10]
-    return tuple(order[parts[order] > 1e-3 * parts.max()].tolist())

@@ -1,36 +1,22 @@
-"""A lower bound on HM3L's eq. 5 that holds at every point, not only near a stationary one.
+"""The search for multipliers whose lines give HM3L's eq. 5 a high global bound.
 
-Let W = L [P_1 ... P_K] with M = L'L, and t = |W|_F^2 = sum_k tr M_k.
-
-1. tr M + gamma |P|_F^2 >= 2 sqrt(gamma) |W|_* >= 2 sqrt(gamma t), with equality only at rank 1.
-2. For any 0 <= lam <= c the hinges are at least sum_p lam_p y_p (dist_p - b_p) >= g - rho t,
-   where g = -sum_p lam_p y_p b_p and -rho is the least eigenvalue of any G_k(lam).
-
-So the objective is at least 2 sqrt(gamma t) plus the upper envelope of such lines. Each line is
-valid whatever lam is; the search below only makes the envelope higher.
+The kernel's `hierarchical.py` derives the lines. Each is valid whatever its multipliers are.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import TimeIsUpError, checkpoint
+from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.view_hinges import ViewHinges
-from cvxmetric.formulations.verified.ball import TINY, UNIT, Ball
-from cvxmetric.formulations.verified.ball import gamma as rounding_of
-from cvxmetric.formulations.verified.definite import (
-    eigenvalue_ceilings,
-    upper_factor,
-)
-from cvxmetric.formulations.verified.pairs import centre
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.proof.ball import quietly
+from cvxmetric.proof.deadline import TimeIsUpError, checkpoint
+from cvxmetric.proof.hierarchical import Hierarchical, Line, lowest_point
 
 BUDGET = 2e10  # floating-point operations at effort 1
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 40  # the most, at effort 1
@@ -38,79 +24,21 @@ STEPS_A_ROUND = 25  # the price moves between rounds, so exact solves would be w
 LARGEST_RANK = 8  # optima have a rank of 1 to 4
 
 
-class Line(NamedTuple):
-    """hinges >= height - price t at every point."""
-
-    height: float
-    price: float
-
-
 @quietly
-def global_bound(hinges: ViewHinges, gamma: float, effort: float) -> tuple[float, bool]:
+def global_bound(checks: Hierarchical, hinges: ViewHinges, effort: float) -> tuple[float, bool]:
     """The bound after as many rounds of search as `effort` pays for; False if time ran out."""
     at_zero = hinges.weights * (hinges.labels < 0)
-    lines = [
-        _line_by_trace(
-            hinges, at_zero, (view - centre(view, hinges.pairs) for view in hinges.views)
-        )
-    ]
+    lines = [checks.weak_line(at_zero)]
     rounds = int(effort * min(BUDGET / _cost_of_a_round(hinges), MOST_ROUNDS))
     try:
         if rounds >= FEWEST_ROUNDS and min(lines[0]) > 0:
-            rows = [
-                _few_columns(view - centre(view, hinges.pairs), hinges.pairs)
-                for view in hinges.views
-            ]
-            lines.append(_line(hinges, at_zero, rows))
-            steering = replace(hinges, views=tuple(map(_in_own_axes, rows)))
-            for lam in _search(steering, gamma, lines, rounds):
-                lines.append(_line(hinges, lam, rows))
+            lines.append(checks.line(at_zero))
+            steering = replace(hinges, views=tuple(map(_in_own_axes, checks.rows)))
+            for lam in _search(steering, checks.gamma, lines, rounds):
+                lines.append(checks.line(lam))
     except TimeIsUpError:
-        return lowest_point(lines, gamma)[1], False
-    return lowest_point(lines, gamma)[1], True
-
-
-def lowest_point(lines: Sequence[Line], gamma: float) -> tuple[float, float]:
-    """The t >= 0 that minimises 2 sqrt(gamma t) + [max over lines]+, and that minimum.
-
-    The sum is concave between the envelope's corners, so only they need a look.
-    """
-    height, price = np.array([Line(0.0, 0.0), *filter(lambda x: np.isfinite(x).all(), lines)]).T
-    with np.errstate(all="ignore"):
-        corners = ((height[:, None] - height) / (price[:, None] - price)).ravel()
-    t = np.r_[0.0, corners[np.isfinite(corners) & (corners > 0)]]
-    exact = Ball(t, 4 * UNIT * t)
-    envelope = (height - exact[:, None] * price).lower.max(axis=1)
-    values = (2 * (gamma * exact).sqrt() + envelope).lower
-    return float(t[values.argmin()]), max(float(values.min()), 0.0)
-
-
-def _line(hinges: ViewHinges, lam: Array, rows: Sequence[Array]) -> Line:
-    """The line that these multipliers prove. Rounding is a small multiple of the weak price."""
-    laplacian, weak = hinges.laplacian(lam), _line_by_trace(hinges, lam, rows)
-    lowest = max(eigenvalue_ceilings(Ball(-X.T @ (laplacian @ X)))[-1] for X in rows)
-    error = rounding_of(2 * len(rows[0]) + 2 * len(lam) + 16) * weak.price
-    return Line(weak.height, float((Ball.of(lowest) + error).upper))
-
-
-def _line_by_trace(hinges: ViewHinges, lam: Array, rows: Iterable[Array]) -> Line:
-    """A weak line in one pass over the centred data: |u_pk|^2 <= 2 |x_i|^2 + 2 |x_j|^2."""
-    degrees = np.bincount(hinges.pairs.ravel(), np.repeat(lam, 2), len(hinges.views[0]))
-    spread = max(float(degrees @ (np.vecdot(X, X) + X.shape[1] * TINY)) for X in rows)
-    terms = len(lam) + max(sum(view.shape) for view in hinges.views)
-    # The weights were rounded, so a multiplier may pass its exact cap by that much.
-    height = (Ball(lam, 4 * UNIT * lam) * (-hinges.labels * hinges.thresholds)).sum().lower
-    return Line(float(height), 2 * spread / len(hinges.views) * (1 + rounding_of(2 * terms + 8)))
-
-
-def _few_columns(centred: Array, pairs: Indices) -> Array:
-    """Rows R that prove any price for the rows X: X itself, or a square R with X X' <= R R'."""
-    centred[np.bincount(pairs.ravel(), minlength=len(centred)) == 0] = 0
-    if centred.shape[1] <= len(centred):
-        return centred
-    rounded = Ball(centred, UNIT * np.abs(centred))
-    factor = upper_factor(rounded @ rounded.T)
-    return centred if factor is None else factor
+        return lowest_point(lines, checks.gamma)[1], False
+    return lowest_point(lines, checks.gamma)[1], True
 
 
 def _cost_of_a_round(hinges: ViewHinges) -> float:

@@ -18,10 +18,11 @@ from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.operators.principal_axes import principal_axes
 from cvxmetric.formulations.operators.psd import numerical_rank, psd_factor
 from cvxmetric.formulations.operators.view_hinges import ViewHinges
-from cvxmetric.formulations.verified.ball import Ball, total
-from cvxmetric.formulations.verified.cone import nearest_psd
-from cvxmetric.formulations.verified.pairs import Pairs
-from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
+from cvxmetric.formulations.repairs import nearest_psd
+from cvxmetric.formulations.verified_problem import VerifiedProblem
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.definite import are_psd
+from cvxmetric.proof.hierarchical import Hierarchical
 
 Factors = tuple[Array, list[Array]]  # (M, [P_1, ..., P_K])
 
@@ -120,22 +121,16 @@ class HierarchicalMetric(VerifiedProblem):
         weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
         return ViewHinges(self.views, self.pairs, self.labels, thresholds, weights)
 
+    @cached_property
+    def _checks(self) -> Hierarchical:
+        settings = self.gamma, self.mu, self.beta, self.C, self.alpha
+        return Hierarchical(self.views, self.pairs, self.labels, *settings)
+
     def _enclose(self, x: Any, accuracy: float) -> tuple[Ball, float]:
-        M, Ps = self._checked(x)
-        # A balanced point of low rank has few rows that matter.
-        used = np.flatnonzero(M.any(axis=0) | M.any(axis=1)) if M.any() else np.arange(1)
-        sums = Pairs(self.views, self.pairs).mapped_forms(
-            [P[used].T for P in Ps], M[np.ix_(used, used)]
-        )
-        similar = self.labels > 0
-        excess = (
-            (sums / len(Ps) - np.where(similar, self.mu, self.beta)).signed(self.labels).clip(0.0)
-        )
-        hinges = (
-            self.alpha * excess[similar].sum() + (1 - Ball.of(self.alpha)) * excess[~similar].sum()
-        )
-        size = total(Ball(P.ravel()) @ P.ravel() for P in Ps)
-        return Ball(M).trace() + self.gamma * size + self.C * hinges, 0.0
+        return self._checks.objective(*self._checked(x)), 0.0
+
+    def _is_in_domain(self, x: Any, source: Any) -> bool:
+        return are_psd([self._checked(x)[0]])
 
     def distances(self, x: Any) -> Array:
         """dist_p of eq. 1 for every pair."""
@@ -181,7 +176,7 @@ class HierarchicalMetric(VerifiedProblem):
         """The global bound of `bound.py`. It can be tight only at rank 1."""
         if self._finished_bounds:
             return self._finished_bounds[0]
-        bound, finished = global_bound(self.hinges, self.gamma, self.bound_effort)
+        bound, finished = global_bound(self._checks, self.hinges, self.bound_effort)
         if finished:  # if its time ran out, a later call may have more
             self._finished_bounds.append(bound)
         return bound

@@ -8,78 +8,55 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 
 import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint, chunks
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.definite import independent_columns, is_psd
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.proof.deadline import checkpoint, chunks
+from cvxmetric.proof.definite import is_psd
+from cvxmetric.proof.pairs import Pairs, Precision
+from cvxmetric.proof.step import Step
+from cvxmetric.proof.terms import Cap
 
 RANK_CUTOFF = 1e-13  # directions this much shorter than the longest are rounding
-CUTOFFS = (
-    1e-2,
-    1e-5,
-    1e-9,
-    0.0,
-)  # small multipliers are mostly noise, and short proofs read better
+# Small multipliers are mostly noise, and short proofs read better.
+CUTOFFS = (1e-2, 1e-5, 1e-9, 0.0)
 NEAR_MISS = 1 + 1e-9  # of the factor that a proof needs, within which the guess is tried as it is
 
 
-def conflict_proof(
-    pairs: Pairs, labels: Array, mu: float, beta: float, guess: Array
-) -> Array | None:
-    """A verified proof made from the multipliers `guess`, or None."""
-    proofs = _plausible(pairs, labels > 0, mu, beta, np.maximum(guess, 0))
-    return next((lam for lam in proofs if proves_conflict(pairs, labels, mu, beta, lam)), None)
+def conflict(step: Step, lam: Array, Zs: list[Array]) -> tuple[Array, list[Array]] | None:
+    """A dual point that the kernel takes as a proof, made from an admissible guess, or None."""
+    if not lam @ (step.labels * step.b()) < 0:
+        return None
+    if step.refutes_with_caps(lam, Zs):
+        return lam, [Z * isinstance(h, Cap) for h, Z in zip(step.penalties, Zs, strict=True)]
+    # The search takes one threshold a kind, so it is given their means.
+    mu, beta = (_mean(step.b(), lam * (step.labels == y)) for y in (1, -1))
+    for guess in _plausible(step.pairs, step.labels > 0, mu, beta, lam):
+        ray = guess * step.counts()
+        if any(step.refutes(ray, precision) for precision in _worth_trying(step, ray)):
+            return ray, [np.zeros_like(Z) for Z in Zs]
+    return None
 
 
-def proves_conflict(pairs: Pairs, labels: Array, mu: float, beta: float, lam: Array) -> bool:
-    """Whether lam >= 0 is a proof, exactly."""
-    used = np.flatnonzero(lam)
-    if not (len(used) and np.isfinite(lam).all()):
-        return False
-    pairs, labels, lam = pairs.take(used), labels[used], lam[used]
-    whole = rational.integers(lam)[0]
-    if Fraction(beta) * whole[labels < 0].sum() <= Fraction(mu) * whole[labels > 0].sum():
-        return False
-    if (narrow := _on_spanning_columns(pairs)) is None:
-        return True
-    for precision in narrow.precisions(len(lam)):
-        near, far = (narrow.scatter(lam * (labels == y), precision) for y in (1, -1))
-        if is_psd(near - far):
-            return True
-        # Only a matrix that is singular to rounding is worth more precision.
-        if isinstance(near, Ball) and not is_psd(near * (1 + 1e-6) - far + _floor(near + far)):
-            break
-    return False
+def _worth_trying(step: Step, lam: Array) -> Iterator[Precision]:
+    """Only a sum that is singular to rounding is worth more than plain precision."""
+    yield Precision.PLAIN
+    if not np.isfinite(lam).all():
+        return
+    near, far = (step.pairs.scatter(lam * (step.labels == y), Precision.PLAIN) for y in (1, -1))
+    floor = np.diag(1e-9 * np.diagonal((near + far).upper) + 1e-300)
+    if is_psd(near * (1 + 1e-6) - far + floor):
+        yield from (Precision.SPLIT, Precision.EXACT)
 
 
-def _floor(size: Ball) -> Array:
-    return np.diag(1e-9 * np.diagonal(size.upper) + 1e-300)
-
-
-def _on_spanning_columns(pairs: Pairs) -> Pairs | None:
-    """The same pairs on columns that determine all of their differences. None if all are zero.
-
-    The sum of a proof is singular as a rule, and no margin can prove a singular matrix PSD.
-    """
-    samples, renumbered = np.unique(pairs.pairs, return_inverse=True)
-    count, varies = len(pairs.pairs), np.zeros(pairs.side, dtype=bool)
-    for rows in chunks(count, pairs.side):
-        for view in pairs.views:
-            varies |= pairs.differences(view, rows).any(axis=0)
-    columns = np.flatnonzero(varies)
-    few = count * len(pairs.views) < min(len(columns), rational.LARGEST_SIDE + 1)
-    if few and count * len(pairs.views) * pairs.side <= rational.MOST_NUMBERS:
-        exact = rational.scaled(*pairs.exact_differences(slice(None)))
-        columns = np.array(independent_columns(exact), dtype=np.intp)
-    views = [view[np.ix_(samples, columns)] for view in pairs.views]
-    return Pairs(views, renumbered.reshape(-1, 2)) if len(columns) else None
+def _mean(values: Array, weights: Array) -> float:
+    """Exact where the values are all the same."""
+    used = values[weights > 0]
+    if not len(used):
+        return 0.0
+    return float(np.clip(values @ weights / weights.sum(), used.min(), used.max()))
 
 
 def _plausible(pairs: Pairs, similar: Array, mu: float, beta: float, lam: Array) -> Iterator[Array]:
@@ -90,11 +67,13 @@ def _plausible(pairs: Pairs, similar: Array, mu: float, beta: float, lam: Array)
     """
     if not beta * lam[~similar].sum() > 0.5 * mu * lam[similar].sum():
         return
-    given, lam, size = lam, lam / lam.max(), -1
+    given, size = lam, -1
+    lam = lam / lam.max()
     for cutoff in CUTOFFS:
         kept = np.where(lam > cutoff, lam, 0.0)
-        if size == (size := len(np.flatnonzero(kept))):
+        if np.count_nonzero(kept) == size:
             continue
+        size = int(np.count_nonzero(kept))
         apart, together = kept * ~similar, kept * similar
         least = _least_multiple(_root(pairs, apart), _root(pairs, together))
         most = beta * apart.sum() / (mu * together.sum()) if mu * together.sum() else math.inf

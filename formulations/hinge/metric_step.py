@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,34 +12,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cvxmetric.formulations import checks
+from cvxmetric.formulations import checks, penalised
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hinge.conflicts import conflict_proof
-from cvxmetric.formulations.hinge.dual import feasible_multipliers
-from cvxmetric.formulations.hinge.evaluation import Excess, slack
+from cvxmetric.formulations.hinge import repair
+from cvxmetric.formulations.hinge.conflicts import conflict
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
-from cvxmetric.formulations.problem import Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
+from cvxmetric.formulations.repairs import nearest_psd
+from cvxmetric.formulations.terms.loss import Loss
+from cvxmetric.formulations.terms.losses import Hinge
+from cvxmetric.formulations.terms.penalty import Penalty
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.pairs import Pairs, Precision
+from cvxmetric.proof.step import Step
+from cvxmetric.proof.verdict import Ceiling
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-    from cvxmetric.formulations.terms.loss import Loss
-    from cvxmetric.formulations.terms.penalty import Penalty
-    from cvxmetric.formulations.variants.step import StepVariant
-
 
 SAMPLED_PAIRS = 200  # enough for an order of magnitude
 DELICATE = 1e3  # where distances cancel terms this much larger, d^2 roundings of M begin to show
 
 
-class MetricStep(HingeProblem):
+class MetricStep(penalised.Penalised, HingeProblem):
     """The SDP for HM3L's shared metric M, with the projections held fixed.
 
         dist_p = (1/K) sum_k u_pk' M u_pk                                        (eq. 1)
@@ -49,6 +46,7 @@ class MetricStep(HingeProblem):
     u_pk is the difference of pair p in view k. A similar pair has (y, b, c) =
     (+1, mu, alpha C) and a dissimilar one (-1, beta, (1 - alpha) C). `C=math.inf` forces
     e = 0, which is eq. 3. The paper prints eq. 4 without the cost of e; ours is eq. 5's.
+    `variant` changes the loss, and adds penalties, weights and thresholds.
 
     Parameters
     ----------
@@ -75,6 +73,9 @@ class MetricStep(HingeProblem):
     beta: float
     C: float
     alpha: float
+    loss: Loss = Hinge()
+    weights: Array | None = None
+    thresholds: Array | None = None
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class MetricStep(HingeProblem):
         self._set(
             mu=checks.as_number(mu, "mu"),
             beta=checks.as_number(beta, "beta"),
-            C=checks.as_number(C, "C", most=math.inf),
+            C=self._checked_C(C),
             alpha=checks.as_number(alpha, "alpha", most=1),
             views=checks.as_views(views),
         )
@@ -99,6 +100,15 @@ class MetricStep(HingeProblem):
         checks.refuse_wide(self.d, "d", "project the views")
         self._set(pairs=checks.as_pairs(pairs, len(self.views[0])))
         self._set(labels=checks.as_labels(labels, len(self.pairs)))
+
+    def _checked_C(self, C: float) -> float:
+        C = checks.as_number(C, "C", most=math.inf)
+        if math.isinf(C) and not self.loss.one_sided:
+            raise ValueError(
+                f"C = inf needs a loss that is zero just where r <= 0, and {self.loss!r} is not "
+                "marked `one_sided`: use a finite C"
+            )
+        return C
 
     def __repr__(self) -> str:
         return (
@@ -115,28 +125,56 @@ class MetricStep(HingeProblem):
         return (self.d,)
 
     @property
-    def violation_unit(self) -> float:
-        return self.beta or self.mu or 1.0
+    def shape(self) -> tuple[int, int]:
+        """The shape of M."""
+        return self.d, self.d
 
     @cached_property
+    def _checks(self) -> Step:
+        data = Pairs(self.views, self.pairs), self.labels, self.mu, self.beta, self.C, self.alpha
+        return Step(*data, self.loss, self.penalties, self.weights, self.thresholds)
+
+    @property
+    def _is_all_ours(self) -> bool:
+        return super()._is_all_ours and self.loss.is_ours
+
+    @property
+    def violation_unit(self) -> float:
+        if self.thresholds is None:
+            return self.beta or self.mu or 1.0
+        return self._checks.largest_threshold or 1.0
+
+    @cached_property
+    @quietly
     def gap_floor(self) -> float:
         """Where M = 0 costs nothing: the trace that puts a typical pair at its threshold."""
-        pushes = self.beta and self.C and (self.alpha < 1 or math.isinf(self.C))
-        if pushes and (self.labels < 0).any():
+        losses = self.loss.value(-self.labels * self._checks.b())
+        penalties = [h.value(np.zeros(self.shape)) for h in self.penalties]
+        if losses[self._checks.counts()].any() or any(penalties):
             return 0.0
-        return self.violation_unit / (float(self._mean_squares.sum()) or 1.0)
+        return self.violation_unit / self._mean_distance
 
     @property
     def point_floor(self) -> float:
         return self.gap_floor
 
-    @cached_property
-    def _verified(self) -> Pairs:
-        return Pairs(self.views, self.pairs)
-
     @property
     def judging_flops(self) -> float:
-        return self._verified.flops
+        return self._checks.pairs.flops
+
+    @property
+    def _mean_distance(self) -> float:
+        """Under M = I."""
+        return float(self._mean_squares.sum()) or 1.0
+
+    @property
+    def _shares(self) -> Array:
+        """c_p / C. Hard constraints take no notice of alpha."""
+        alpha = self.alpha
+        shares = np.where(
+            self.labels > 0, *((1.0, 1.0) if math.isinf(self.C) else (alpha, 1 - alpha))
+        )
+        return shares if self.weights is None else shares * self.weights
 
     @cached_property
     def _mean_squares(self) -> Array:
@@ -150,24 +188,26 @@ class MetricStep(HingeProblem):
 
     @cached_property
     def program(self) -> HingeProgram:
-        similar, count = self.labels > 0, len(self.pairs)
+        """The data as our own solvers see it, with `loss` in the place of the hinge.
+
+        r = program.excess([M]), and c_p = program.weights, which are 0 or infinite at C = inf.
+        """
+        count = len(self.pairs)
         places = np.arange(count + 1, dtype=np.int32 if count < 2**31 - 1 else np.intp)
         mixing = sparse.csr_array(
             (self.labels / len(self.views), places[:-1], places), shape=(count, count)
         )
-        if math.isinf(self.C):
-            weights = np.full(count, math.inf)
-        else:
-            weights = self.C * np.where(similar, self.alpha, 1 - self.alpha)
+        shares = self._shares
+        weights = np.where(shares > 0, math.inf, 0.0) if math.isinf(self.C) else self.C * shares
         operator = PairHinges((self._differences,), mixing)
-        offsets = np.where(similar, self.mu, -self.beta)
-        return HingeProgram((np.eye(self.d),), operator, offsets, weights)
+        return HingeProgram((np.eye(self.d),), operator, self.labels * self._checks.b(), weights)
 
     @cached_property
     def narrowed(self) -> tuple[HingeProgram, list[Array] | None]:
         """Weight outside the span of the differences only adds to the trace."""
         program = self.program
-        if (span := self._differences.span()) is None:
+        span = None if self.penalties else self._differences.span()
+        if span is None:
             return program, None
         operator = program.operator.congruent([span])
         return replace(program, costs=(np.eye(span.shape[1]),), operator=operator), [span]
@@ -175,68 +215,85 @@ class MetricStep(HingeProblem):
     @quietly
     def distances(self, x: ArrayLike) -> Array:
         """dist_p of eq. 1 for every pair."""
-        return self._verified.forms(self.blocks(x)[0]).mid / len(self.views)
+        return self._checks.pairs.forms(self.blocks(x)[0]).mid / len(self.views)
 
     def _is_delicate(self, M: Array) -> bool:
         cancelling = np.diagonal(M) @ self._mean_squares > DELICATE * self.violation_unit
         return bool(cancelling or (math.isinf(self.C) and self.mu in (0, self.beta)))
 
-    def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
-        (M,) = self.blocks(x)
-        excess = Excess.of(self._verified, self.labels, (self.mu, self.beta), M)
-        if math.isinf(self.C):
-            return Ball(M).trace(), excess.violation(accuracy, self.violation_unit)
-        return excess.objective(self.C, self.alpha, accuracy), 0.0
-
-    @property
-    def _caps(self) -> Array:
-        """c_p, rounded down."""
-        if math.isinf(self.C):
-            return np.full(len(self.labels), math.inf)
-        shares = Fraction(self.alpha), 1 - Fraction(self.alpha)
-        return np.where(
-            self.labels > 0, *(rational.rounded_down(Fraction(self.C) * s) for s in shares)
-        )
-
-    def initial_dual(self) -> Array | None:
-        """Proving the bound at M = 0 is much of a large run, so a sample must show it some hope."""
-        if self._verified.samples and math.isfinite(self.C):
-            stride = len(self.pairs) // SAMPLED_PAIRS
-            far = self._verified.take(slice(None, None, stride))
-            shares = stride * self.C * (1 - self.alpha) * (self.labels[::stride] < 0)
-            spread = far.scatter(shares / len(self.views), Precision.PLAIN).mid
-            if np.trace(spread) > 2 * self.d:  # at an optimum of 0, no eigenvalue is above 1
-                return np.zeros(len(self.labels))
-        return super().initial_dual()
-
-    def dual_from(self, x: ArrayLike) -> Array:
-        if math.isinf(self.C):
-            return np.zeros(len(self.labels))
-        thresholds = np.where(self.labels > 0, self.mu, self.beta)
-        return self._caps * (self.labels * (self.distances(x) - thresholds) > 0)
-
-    def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
-        """Clip to [0, c], then shrink until I + sum y_p lam_p A_p is PSD."""
-        far = self.labels < 0
-        guess = np.clip(checks.as_floats(dual, "dual", far.shape, copy=False), 0, self._caps)
-        lam = feasible_multipliers(
-            guess,
-            np.where(far, self.beta, -self.mu),
-            far,
-            lambda precision: [slack(self._verified, self.labels, guess, precision)],
-            self._verified.precisions(int(np.count_nonzero(guess))),
-            accuracy,
-        )
-        apart, together = (Ball(lam[kind & (lam > 0)]).sum() for kind in (far, ~far))
-        bound = float((self.beta * apart - self.mu * together).lower)
-        return (lam, bound) if bound > 0 else (np.zeros_like(lam), 0.0)
+    def initial_point(self) -> Array:
+        return self.project(np.zeros(self.shape))
 
     @quietly
-    def infeasibility_proof(self, dual: Array) -> Array | None:
+    def project(self, x: Any) -> Array:
+        """A point near x that is exactly PSD and exactly within the caps."""
+        return self._within_penalties(super().project(x), nearest_psd, repair.shifted_into_cone)
+
+    def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
+        return repair.enclose(self._checks, self.blocks(x)[0], accuracy, self.violation_unit)
+
+    def _ceiling_near(self, x: Array, violation: float, witness: Any) -> Ceiling:
+        if witness is None and violation <= repair.RESTORABLE * self.violation_unit:
+            witness = repair.on_the_face(self._checks, x)
+        return Ceiling() if witness is None else Ceiling(self._checks.exact_upper_bound(*witness))
+
+    @quietly
+    def prior_bound(self) -> float:
+        return self._checks.least
+
+    def _joined(self, lam: Array, Zs: list[Array]) -> Any:
+        """A dual point, from its parts."""
+        return lam
+
+    def _admissible(self, dual: Any) -> tuple[Array, list[Array]]:
+        lam, Zs = self._split(dual, "pairs", self.labels.shape)
+        return np.clip(lam, *self._checks.limits), Zs
+
+    def initial_dual(self) -> Any:
+        """Proving the bound at M = 0 is much of a large run, so a sample must show it some hope."""
+        pairs = self._checks.pairs
+        if pairs.samples and math.isfinite(self.C):
+            rows = slice(None, None, len(self.pairs) // SAMPLED_PAIRS)
+            pushes = rows.step * self.C * self._shares[rows] * (self.labels[rows] < 0)
+            spread = pairs.take(rows).scatter(pushes / len(self.views), Precision.PLAIN).mid
+            if np.trace(spread) > 2 * self.d:  # at an optimum of 0, no eigenvalue is above 1
+                return self._joined(np.zeros(len(self.labels)), self._zero_duals())
+        return super().initial_dual()
+
+    @quietly
+    def dual_from(self, x: ArrayLike) -> Any:
+        (M,) = self.blocks(x)
+        lam = np.zeros(len(self.labels))
         if math.isfinite(self.C):
-            return None
-        lam = checks.as_floats(dual, "dual", shape=self.labels.shape)
-        return conflict_proof(self._verified, self.labels, self.mu, self.beta, lam)
+            r = self.labels * (self.distances(M) - self._checks.b())
+            lam = np.nan_to_num(self.C * self._shares * self.loss.subgradient(r))
+        return self._joined(np.clip(lam, *self._checks.limits), self._subgradients(M, 1.0))
+
+    def _prove(self, dual: Any, accuracy: float) -> tuple[Any, float]:
+        """Clip to the loss's slopes, then shrink until the slack is PSD."""
+        lam, Zs = self._admissible(dual)
+        found = repair.best_bound(self._checks, self.penalties, lam, Zs, accuracy)
+        if found.value > self._checks.least:
+            return self._joined(*found.dual), found.value
+        return self._joined(np.zeros_like(lam), self._zero_duals()), self._checks.least
+
+    @quietly
+    def infeasibility_proof(self, dual: Any) -> Any:
+        proof = conflict(self._checks, *self._admissible(dual)) if math.isinf(self.C) else None
+        return None if proof is None else self._joined(*proof)
+
+    @quietly
+    def explain(self, x: Array, dual: Any) -> list[Finding]:
+        """Split objective - bound into the Fenchel-Young gap of each term, and of the cone."""
+        lam, Zs = self._split(dual, "pairs", self.labels.shape)
+        cone, *of_pairs = super().explain(x, lam)
+        cone = replace(cone, size=cone.size + float(sum(np.vdot(Z, x) for Z in Zs)))
+        if math.isfinite(self.C) and not isinstance(self.loss, Hinge):
+            r, c = self.program.excess([x]), self.program.weights
+            conjugates = self.loss.conjugate_ceiling(Ball(lam / c))
+            gaps = np.where(c > 0, c * (self.loss.value(r) + conjugates) - lam * r, 0.0)
+            of_pairs = [self._blame("loss slopes", gaps, "have a multiplier that is no slope")]
+        return [*self._penalty_findings(x, Zs), cone, *of_pairs]
 
     def to_cvxpy(self) -> cp.Problem:
         """Eq. 4, or eq. 3, in the variables "M" and "slack". Constraint 0 holds the pairs."""
@@ -246,7 +303,7 @@ class MetricStep(HingeProblem):
         import cvxpy as cp
 
         C = cp.Parameter(nonneg=True, name="C")
-        return self._declare(C), C
+        return self._with(C=1.0)._declare(C), C
 
     def _declare(self, C: Any) -> cp.Problem:
         refuse_large_reference(self)
@@ -254,7 +311,7 @@ class MetricStep(HingeProblem):
 
         return declare(self.views, self.pairs, self.labels, self.mu, self.beta, C, self.alpha)
 
-    def from_cvxpy(self, solved: cp.Problem) -> tuple[Array | None, Array | None]:
+    def from_cvxpy(self, solved: cp.Problem) -> tuple[Array | None, Any]:
         return solved.var_dict["M"].value, solved.constraints[0].dual_value
 
     @property
@@ -278,7 +335,7 @@ class MetricStep(HingeProblem):
         return Rescaled(scaled, restore)
 
     def at(self, value: float) -> Self:
-        return self._with(C=checks.as_number(value, "C", most=math.inf))
+        return self._with(C=self._checked_C(value))
 
     def variant(
         self,
@@ -303,10 +360,107 @@ class MetricStep(HingeProblem):
         Returns
         -------
         StepVariant
+            Of a variant, penalties are added and weights multiply; the rest replace the old.
         """
-        from cvxmetric.formulations.variants.problem import require_unchanged
-        from cvxmetric.formulations.variants.step import StepVariant
+        penalised.require_unchanged(self)
+        weights = penalised.as_one_each(weights, "weights", len(self.pairs), "pairs")
+        return StepVariant(
+            self.views,
+            self.pairs,
+            self.labels,
+            self.mu,
+            self.beta,
+            self.C,
+            self.alpha,
+            self.loss if loss is None else loss,
+            self.penalties + self._checked_penalties(penalties),
+            penalised.multiplied(self.weights, weights),
+            self.thresholds if thresholds is None else thresholds,
+        )
 
-        require_unchanged(self)
-        data = self.views, self.pairs, self.labels, self.mu, self.beta, self.C, self.alpha
-        return StepVariant(*data, loss, penalties, weights, thresholds)
+
+class StepVariant(MetricStep):
+    """What `MetricStep.variant` returns. With r_p = y_p (dist_p - b_p),
+
+        min  tr M + sum_p c_p loss(r_p) + sum_j h_j(M)   over PSD M
+
+    c_p is the M-step's times `weights[p]`, and b_p is `thresholds[p]`, or else mu or beta. At
+    C = inf each pair of positive weight must have r_p <= 0. It differs from its base in form alone:
+    a dual point is {"pairs": lam, "penalties": [Z_1, ...]}, and the declaration takes any terms.
+    """
+
+    def __init__(
+        self,
+        views: Iterable[ArrayLike],
+        pairs: ArrayLike,
+        labels: ArrayLike,
+        mu: float,
+        beta: float,
+        C: float,
+        alpha: float,
+        loss: Loss | None = None,
+        penalties: Iterable[Penalty] = (),
+        weights: ArrayLike | None = None,
+        thresholds: ArrayLike | None = None,
+    ) -> None:
+        self._set(loss=Hinge() if loss is None else penalised.as_term(loss, Loss, "the loss"))
+        super().__init__(views, pairs, labels, mu, beta, C, alpha)
+        self._set(
+            penalties=self._checked_penalties(penalties),
+            weights=penalised.as_one_each(weights, "weights", len(self.pairs), "pairs"),
+            thresholds=penalised.as_one_each(thresholds, "thresholds", len(self.pairs), "pairs"),
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        terms = {"loss": self.loss.stored(), "penalties": self._stored_penalties()}
+        return super().arguments() | terms
+
+    @classmethod
+    def from_arguments(cls, loss: Any = None, penalties: Any = (), **arguments: Any) -> Self:
+        return cls(
+            **arguments, loss=Loss.restored(loss), penalties=map(Penalty.restored, penalties)
+        )
+
+    def __repr__(self) -> str:
+        own = "".join(f", {n}" for n in ("weights", "thresholds") if getattr(self, n) is not None)
+        return (
+            f"StepVariant({len(self.views)} views, d={self.d}, {len(self.pairs)} pairs, "
+            f"C={self.C:g}, {self.loss!r}{self._penalties_repr()}{own})"
+        )
+
+    def _joined(self, lam: Array, Zs: list[Array]) -> dict[str, Any]:
+        return {"pairs": lam, "penalties": Zs}
+
+    def to_cvxpy(self) -> cp.Problem:
+        """The variables include "M". Constraint 0 holds the pairs."""
+        return self._declare(None if math.isinf(self.C) else self.C)
+
+    def _declare(self, C: Any) -> cp.Problem:
+        refuse_large_reference(self)
+        from cvxmetric.formulations.hinge.variant_declaration import declare
+
+        terms = self.loss.expression, self._declared_penalties
+        return declare(
+            self.views, self.pairs, self.labels, self._checks.b(), C, self._shares, *terms
+        )
+
+    def from_cvxpy(self, solved: cp.Problem) -> tuple[Array | None, dict[str, Any] | None]:
+        M, lam = solved.var_dict["M"].value, solved.constraints[0].dual_value
+        return M, None if lam is None else self._joined(lam, self._penalty_duals(solved, 1))
+
+    def rescaled(self) -> Rescaled:
+        """M and the objective in the unit at which M = I puts a typical pair at its threshold."""
+        root = penalised.power_of_two(
+            math.sqrt((self._checks.b().max() or 1.0) / self._mean_distance)
+        )
+        unit = root * root
+        scaled = self._with(
+            views=tuple(root * view for view in self.views),
+            C=self.C / unit,
+            penalties=tuple(h.in_units(unit, unit) for h in self.penalties),
+        )
+
+        def restore(M: Array | None, dual: Any) -> tuple[Array | None, Any]:
+            return None if M is None else M * unit, dual and dual | {"pairs": dual["pairs"] * unit}
+
+        return Rescaled(scaled, restore)

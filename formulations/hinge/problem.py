@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from cvxmetric.formulations.checks import Array, as_blocks
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.psd import numerical_rank
 from cvxmetric.formulations.problem import Finding, Point
-from cvxmetric.formulations.verified.cone import Factored, gram, nearest_psd
-from cvxmetric.formulations.verified.problem import VerifiedProblem, quietly
+from cvxmetric.formulations.repairs import nearest_psd
+from cvxmetric.formulations.verified_problem import VerifiedProblem
+from cvxmetric.proof.ball import quietly
+from cvxmetric.proof.definite import Factored, are_psd
 
 
 class HingeProblem(VerifiedProblem):
@@ -22,6 +25,7 @@ class HingeProblem(VerifiedProblem):
     """
 
     hinge_noun = "pairs"
+    _checks: Any  # the kernel's, on this problem's data
 
     @property
     @abstractmethod
@@ -58,15 +62,18 @@ class HingeProblem(VerifiedProblem):
     @quietly
     def project(self, x: Point) -> Point:
         if isinstance(x, Factored):
-            return self.point([gram(F) for F in x.factors])
+            return self.point(x.matrices)
         return self.point([nearest_psd(M, self._is_delicate(M)) for M in self.blocks(x)])
+
+    def _is_in_domain(self, x: Point, source: Any) -> bool:
+        return are_psd(self.blocks(x), source)
 
     def _is_delicate(self, M: Array) -> bool:
         """Whether a few roundings on M's diagonal could change what it is worth."""
         return False
 
     def prior_bound(self) -> float:
-        return 0.0
+        return self._checks.least
 
     def explain(self, x: Point, dual: Array) -> list[Finding]:
         """Split objective - bound into its complementarity terms.

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from cvxmetric.formulations.checks import Array, as_floats, as_number
 from cvxmetric.formulations.lm3l.step import LM3LStep
 from cvxmetric.formulations.problem import Dual, Finding, Point
-from cvxmetric.formulations.verified.ball import Ball, gamma
-from cvxmetric.formulations.verified.problem import VerifiedProblem
+from cvxmetric.formulations.verified_problem import VerifiedProblem
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.lm3l import LM3L, view_prices
 
 STEERING = 1e-9  # the accuracy of the stationarity measure
 LARGEST_EXPONENT = 50  # keeps K^q finite
@@ -87,7 +88,7 @@ class LM3LProblem(VerifiedProblem):
         w = as_floats(weights, "weights", shape=self.uniform.prices.shape)
         if w.min() < 0:
             raise ValueError("weights must not be negative")
-        return self.uniform.priced((len(w) * w) ** self.q / len(w))
+        return self.uniform.priced(view_prices(w, self.q).mid)
 
     def best_weights(self, Q: ArrayLike) -> Array:
         """w_k in proportion to I_k^(-1 / (q - 1)). Views without loss share all the weight."""
@@ -98,8 +99,12 @@ class LM3LProblem(VerifiedProblem):
 
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
         Q, weights, _ = self._parts(x)
-        value, _, rounding = self.step(weights).evaluate(Q, accuracy)
-        return Ball(value, rounding + gamma(2 * self.q + 20) * abs(value)), 0.0  # of the prices
+        if weights.min() < 0:
+            raise ValueError("weights must not be negative")
+        return self.uniform._objective_at(Q, view_prices(weights, self.q), accuracy), 0.0
+
+    def _is_in_domain(self, x: Point, source: Any) -> bool:
+        return self.uniform._is_in_domain(self._parts(x).Q, source)
 
     def gaps(self, x: Point) -> tuple[float, float]:
         """The shares of the objective that a new Q, and new weights, can gain at most."""
@@ -135,10 +140,10 @@ class LM3LProblem(VerifiedProblem):
         return answer, None
 
     def prior_bound(self) -> float:
-        return 0.0
+        return LM3L.least
 
     def _prove(self, dual: Dual, accuracy: float) -> tuple[None, float]:
-        return None, 0.0
+        return None, LM3L.least
 
     def complexity(self, x: Point) -> tuple[str, int]:
         return self.uniform.complexity(self._parts(x).Q)

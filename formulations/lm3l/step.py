@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,19 +14,18 @@ from scipy import linalg, sparse
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import LARGEST_SIDE, Array, Indices, TooLargeError
-from cvxmetric.formulations.hinge.dual import Slack, feasible_multipliers
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.formulations.problem import Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.definite import (
+from cvxmetric.formulations.repairs import best_multiple
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.definite import (
     is_psd,
 )
-from cvxmetric.formulations.verified.pairs import Pairs, Precision, covariance
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.proof.lm3l import LM3L
+from cvxmetric.proof.pairs import Precision
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -88,7 +86,7 @@ class LM3LStep(HingeProblem):
                 f"limits are {LARGEST_SIDE} features, and {STACKED_LIMIT:,} for paired samples x "
                 "views x features): lower max_features or n_pairs"
             )
-        if not self.ridge and not is_psd(self._cost):
+        if not self.ridge and not is_psd(self._checks.cost):
             raise ValueError(
                 "the cost of the views' disagreement is singular, so no bound can be proved: "
                 "raise ridge"
@@ -135,62 +133,41 @@ class LM3LStep(HingeProblem):
     def priced(self, prices: ArrayLike) -> LM3LStep:
         """The same data with these a_k."""
         other = self._with(prices=_as_prices(prices, self.views))
-        other._set(program=replace(self.program, weights=other._hinge_weights()), _cost=self._cost)
+        program = replace(self.program, weights=other._hinge_weights())
+        other._set(program=program, _checks=self._checks)
         return other
 
     @cached_property
-    @quietly
-    def _cost(self) -> Ball:
-        """The matrix whose inner product with Q is the disagreement plus the ridge term."""
-        K, identity = len(self.views), np.eye(self.sides[0])
-        coupling = K * linalg.block_diag(*(np.ones((v.shape[1],) * 2) for v in self.views)) - 1
-        mean = covariance(np.hstack(self.views)) * coupling / max(math.comb(K, 2), 1)
-        return self.eta * mean + Ball.of(self.ridge) / K * identity
-
-    def _excess(self, Q: Array, precision: Precision = Precision.PLAIN) -> list[Ball]:
-        """tau + y_p (d_pk - mu) for each view."""
-        forms = (
-            Pairs([view], self.pairs).forms(np.ascontiguousarray(Q[span, span]), precision)
-            for view, span in zip(self.views, self.spans, strict=True)
-        )
-        return [(d - self.mu).signed(self.labels) + self.tau for d in forms]
+    def _checks(self) -> LM3L:
+        return LM3L(self.views, self.pairs, self.labels, self.mu, self.tau, self.eta, self.ridge)
 
     @quietly
     def losses(self, Q: ArrayLike) -> Array:
         """I_k for each view."""
-        return np.array([np.maximum(r.mid, 0).mean() for r in self._excess(self.blocks(Q)[0])])
+        residuals = self._checks.residuals(self.blocks(Q)[0])
+        return np.array([np.maximum(r.mid, 0).mean() for r in residuals])
 
     def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
-        (Q,) = self.blocks(x)
+        return self._objective_at(x, self.prices, accuracy), 0.0
 
-        def objective(precision: Precision) -> Ball:
-            sums = Ball.joined(r.clip(0.0).sum() for r in self._excess(Q, precision))
-            return (sums * self.prices).sum() / len(self.pairs) + (self._cost * Q).sum()
-
-        return self._tightest(objective, accuracy, (Precision.PLAIN, Precision.EXACT)), 0.0
+    def _objective_at(self, x: ArrayLike, prices: Array | Ball, accuracy: float) -> Ball:
+        objective = partial(self._checks.objective, self.blocks(x)[0], prices)
+        return self._tightest(objective, accuracy, (Precision.PLAIN, Precision.EXACT))
 
     @quietly
     def dual_from(self, x: ArrayLike) -> Array:
-        return self._hinge_weights() * (Ball.joined(self._excess(self.blocks(x)[0])).mid > 0)
+        residuals = Ball.joined(self._checks.residuals(self.blocks(x)[0]))
+        return self._hinge_weights() * (residuals.mid > 0)
 
     def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
-        m, y = len(self.pairs), np.tile(self.labels, len(self.views))
-        caps = np.repeat([rational.rounded_down(Fraction(a) / m) for a in self.prices], m)
-        guess = np.clip(checks.as_floats(dual, "dual", y.shape), 0, caps)
-        gains = self.tau - Ball(y * self.mu)
-
-        def slacks(precision: Precision) -> list[Slack]:
-            def scatter(sign: int) -> Ball:
-                parts = zip(self.views, (guess * (y == sign)).reshape(-1, m), strict=True)
-                blocks = (Pairs([view], self.pairs).scatter(w, precision) for view, w in parts)
-                return Ball.joined(blocks, lambda matrices: linalg.block_diag(*matrices))
-
-            return [Slack(self._cost, scatter(1), scatter(-1))]
-
-        precisions = Precision.PLAIN, Precision.SPLIT
-        lam = feasible_multipliers(guess, gains.mid, y < 0, slacks, precisions, accuracy)
-        bound = float((gains * lam).sum().lower)
-        return (lam, bound) if bound > 0 else (np.zeros_like(lam), 0.0)
+        limits = self._checks.limits(self.prices)
+        guess = np.clip(checks.as_floats(dual, "dual", limits.shape), 0, limits)
+        found = best_multiple(
+            lambda precision: filter(None, [self._checks.dual(guess, self.prices, precision)]),
+            (Precision.PLAIN, Precision.SPLIT),
+            accuracy,
+        )
+        return (found.dual, found.value) if found.value > 0 else (np.zeros_like(guess), LM3L.least)
 
     def to_cvxpy(self) -> cp.Problem:
         """The SDP in the variables "Q" and "slack". Constraint 0 holds the hinges."""

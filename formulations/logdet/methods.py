@@ -14,7 +14,7 @@ from cvxmetric.formulations.checks import as_floats, as_number
 from cvxmetric.formulations.logdet.pair_losses import LogisticLoss, MarginLoss, RatioLoss
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.problem import Point, refuse_large_reference
-from cvxmetric.formulations.verified import rational
+from cvxmetric.proof import rational
 
 if TYPE_CHECKING:
     import cvxpy as cp

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,34 +13,17 @@ from cvxmetric.formulations.checks import Array, as_floats
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.logdet.pair_losses import PairLoss
 from cvxmetric.formulations.problem import Finding, Point
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball, total
-from cvxmetric.formulations.verified.definite import (
-    distance_from_identity,
-    is_psd,
-    largest_step,
-    log_determinant,
-)
-from cvxmetric.formulations.verified.pairs import Precision
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.formulations.repairs import largest_step
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.definite import Pencil, is_psd
+from cvxmetric.proof.logdet import LogDet
+from cvxmetric.proof.pairs import Precision
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 
 SHRINK = 0.99  # of the way to a singular I + G / rho, where the bound is minus infinity
-
-
-def _divergence(M: Array, precision: Precision) -> Ball | None:
-    """LD(M) = tr M - logdet M - n, if M is proved definite."""
-    log = log_determinant(rational.matrix(M) if precision is Precision.EXACT else Ball(M))
-    if log is None:
-        return None
-    # Near I the terms cancel, but there LD(M) <= |M - I|^2.
-    distance = distance_from_identity(Ball(M))
-    return (Ball(M).trace() - len(M) - log).clip(
-        0.0, 1.01 * distance**2 if distance < 0.5 else np.inf
-    )
 
 
 class LogDetProblem(LabelledPairs):
@@ -60,40 +43,32 @@ class LogDetProblem(LabelledPairs):
     def loss(self) -> PairLoss:
         """The f_p as our own solvers see them. `to_cvxpy` never uses this."""
 
-    def _distances(self, blocks: list[Array], precision: Precision = Precision.PLAIN) -> Ball:
-        parts = zip(self._verified, blocks, strict=True)
-        return total(pairs.forms(M, precision) for pairs, M in parts) / len(blocks)
+    @cached_property
+    def _checks(self) -> LogDet:
+        rho = Fraction(1, len(self.sides)) if self.per_view else Fraction(self.rho)
+        return LogDet(self._verified, rho, self.loss)
 
     @quietly
     def distances(self, x: Point) -> Array:
         """d_p for every pair."""
-        return self._distances(self.blocks(x)).mid
-
-    @property
-    def _exact_rho(self) -> Fraction:
-        return Fraction(1, len(self.sides)) if self.per_view else Fraction(self.rho)
+        return self._checks.distances(self.blocks(x), Precision.PLAIN).mid
 
     def _euclidean_distances(self) -> Array:
         return np.mean([block.traces() for block in self.differences], axis=0)
 
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
-        blocks, rho = self.blocks(x), rational.enclosed([self._exact_rho])[0]
-
-        def objective(precision: Precision) -> Ball | None:
-            divergences = [_divergence(M, precision) for M in blocks]
-            if (proved := [ball for ball in divergences if ball is not None]) != divergences:
-                return None
-            return rho * total(proved) + self.loss.enclosure(self._distances(blocks, precision))
-
+        blocks = self.blocks(x)
         value = self._tightest(
-            objective, accuracy, [p for p in self._precisions if p != Precision.SPLIT]
+            lambda precision: self._checks.objective(blocks, precision, self.loss.bracket),
+            accuracy,
+            [precision for precision in self._precisions if precision != Precision.SPLIT],
         )
         if np.isnan(value.mid) and not all(is_psd(Ball(M)) for M in blocks):
             raise ValueError("x must be positive definite: `project` makes it so")
         return value, 0.0
 
     def prior_bound(self) -> float:
-        return 0.0
+        return LogDet.least
 
     def dual_from(self, x: Point) -> Array:
         return self.loss.slopes(self.distances(x))
@@ -102,34 +77,18 @@ class LogDetProblem(LabelledPairs):
         """Move lam into the conjugate's domain, then shrink it until I + G / rho is definite."""
         a = self.loss.admissible(self.labels * as_floats(dual, "dual", shape=self.labels.shape))
         value = self._dual_value(a, accuracy)
-        if np.isnan(value.mid):
-            pencils = self._pencils(a, self._precisions[-1])
-            a = self.loss.admissible(a * SHRINK * min(largest_step(*p)[0] for p in pencils))
+        if np.isnan(value.mid) and np.isfinite(a).all():
+            slacks = self._checks.slacks(a, self._precisions[-1])
+            step = min(largest_step(Pencil(*slack))[0] for slack in slacks)
+            a = self.loss.admissible(a * SHRINK * step)
             value = self._dual_value(a, accuracy)
         bound = float(value.lower)
-        return (self.labels * a, bound) if bound > 0 else (np.zeros_like(a), 0.0)
-
-    def _pencils(self, a: Array, precision: Precision) -> Iterator[tuple[Any, Any]]:
-        """I and G_k / rho for each block."""
-        scale = 1 / (self._exact_rho * len(self.sides))
-        for pairs in self._verified:
-            near, far = (pairs.scatter(a * (self.labels == y), precision) for y in (1, -1))
-            if precision is Precision.EXACT:
-                yield rational.matrix(np.eye(pairs.side)), (near - far) * rational.number(scale)
-            else:
-                yield Ball(np.eye(pairs.side)), (near - far) * rational.enclosed([scale])[0]
+        return (self.labels * a, bound) if bound > 0 else (np.zeros_like(a), LogDet.least)
 
     def _dual_value(self, a: Array, accuracy: float) -> Ball:
         if not a.any():
-            return Ball.of(0.0)
-        rho, conjugates = rational.enclosed([self._exact_rho])[0], self.loss.conjugate_ceiling(a)
-
-        def value(precision: Precision) -> Ball | None:
-            logs = [log_determinant(one + G) for one, G in self._pencils(a, precision)]
-            proved = [ball for ball in logs if ball is not None]
-            return rho * total(proved) - conjugates if proved == logs else None
-
-        return self._tightest(value, accuracy, self._precisions)
+            return Ball.of(LogDet.least)
+        return self._tightest(partial(self._checks.dual_value, a), accuracy, self._precisions)
 
     def explain(self, x: Point, dual: Array) -> list[Finding]:
         """Split objective - bound into each pair's Fenchel-Young gap and the metric's."""

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxmetric.formulations.checks import Array, as_floats, as_number
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import balanced_eigh, whitener
 from cvxmetric.formulations.problem import Finding, Rescaled, refuse_large_reference
-from cvxmetric.formulations.verified.ball import UNIT, Ball
-from cvxmetric.formulations.verified.cone import nearest_psd
-from cvxmetric.formulations.verified.definite import (
-    largest_step,
-)
-from cvxmetric.formulations.verified.pairs import ORDINARY, Pairs, Precision
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.formulations.repairs import largest_step, nearest_psd
+from cvxmetric.proof.ball import UNIT, Ball, quietly
+from cvxmetric.proof.mmc import MMC
+from cvxmetric.proof.pairs import ORDINARY, Precision
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -90,42 +86,17 @@ class MMCProblem(LabelledPairs):
         return self.differences[0].take(np.flatnonzero(self.labels < 0)).congruent(self.whitening)
 
     @cached_property
-    def _apart(self) -> Pairs:
-        return self._verified[0].take(np.flatnonzero(self.labels < 0))
-
-    @cached_property
-    def _together(self) -> Pairs:
-        return self._verified[0].take(np.flatnonzero(self.labels > 0))
-
-    @cached_property
-    def _trace_price(self) -> Ball:
-        """The multiple of I in S."""
-        (X,), (i, j) = self._together.views, self._together.pairs.T
-        if all(np.array_equal(X[i[r]], X[j[r]]) for r in chunks(len(i), X.shape[1])):
-            return Ball.of(self.ridge)
-        return self._scatter_enclosure.trace() / X.shape[1] * self.ridge
-
-    @cached_property
-    def _scatter_enclosure(self) -> Ball:
-        return self._together.scatter(np.ones(len(self._together.pairs)), Precision.PLAIN)
+    def _checks(self) -> MMC:
+        return MMC(self._of_kind(1), self._of_kind(-1), self.ridge)
 
     def _spent(self, M: Array) -> Ball:
         """<S, M>."""
-
-        def spent(precision: Precision) -> Ball:
-            if precision is Precision.PLAIN:
-                return (self._scatter_enclosure * M).sum() + self._trace_price * Ball(M).trace()
-            return self._together.forms(M, precision).sum() + self._trace_price * Ball(M).trace()
-
-        return self._tightest(spent, BUDGET_ACCURACY)
+        return self._tightest(partial(self._checks.spent, M), BUDGET_ACCURACY)
 
     def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
         (M,) = self.blocks(x)
-
-        def objective(precision: Precision) -> Ball:
-            return -self._apart.forms(M, precision).sqrt().sum()
-
-        value = self._tightest(objective, accuracy, (Precision.PLAIN, Precision.EXACT))
+        precisions = Precision.PLAIN, Precision.EXACT
+        value = self._tightest(partial(self._checks.objective, M), accuracy, precisions)
         return value, max(float((self._spent(M) - 1).upper), 0.0)
 
     def normalised(self, x: ArrayLike) -> Array:
@@ -140,30 +111,30 @@ class MMCProblem(LabelledPairs):
     def project(self, x: ArrayLike) -> Array:
         """The nearest PSD matrix, scaled down until it is proved to be within the budget."""
         M, spare = nearest_psd(self.blocks(x)[0]), 4 * UNIT
-        while not (spent := self._spent(M)).upper <= 1 and spare < 1:
+        while spare < 1:
+            spent = self._spent(M)
+            if spent.upper <= 1:
+                break
             # Scaling rounds every entry, which moves <S, M> again.
-            M, spare = nearest_psd(M * ((1 - spare) / (spent.upper + spent.rad))), 30 * spare
+            M = nearest_psd(M * ((1 - spare) / (spent.upper + spent.rad)))
+            spare *= 30
         return M
 
     @quietly
     def dual_from(self, x: ArrayLike) -> Array:
-        lengths = np.sqrt(np.maximum(self._apart.forms(self.blocks(x)[0]).mid, 0))
+        lengths = np.sqrt(np.maximum(self._checks.dissimilar.forms(self.blocks(x)[0]).mid, 0))
         return 1 / np.maximum(lengths, 1e-9 * lengths.max() or 1.0)
 
     def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
-        w = as_floats(dual, "dual", shape=(len(self._apart.pairs),))
+        w = as_floats(dual, "dual", shape=(len(self._checks.dissimilar.pairs),))
         w = np.maximum(w, 1e-14 * np.abs(w).max() or 1.0)
-        ones, price = np.ones(len(self._together.pairs)), max(float(self._trace_price.lower), 0.0)
-        best = 0.0  # the inverse of the largest eigenvalue
-        for precision in self._precisions:
-            if precision is Precision.PLAIN:
-                S = self._scatter_enclosure + price * np.eye(self.sides[0])
-            else:
-                S = self._together.scatter(ones, precision, price)
-            step, hoped = largest_step(S, -self._apart.scatter(w, precision), most=math.inf)
-            if (best := max(best, step)) >= (1 - max(accuracy, ORDINARY)) * hoped > 0:
+        best = -math.inf
+        for checked in filter(None, (self._checks.dual(w, p) for p in self._precisions)):
+            step, hoped = largest_step(checked.pencil, most=math.inf)
+            best = max(best, checked.bound(step))
+            if step >= (1 - max(accuracy, ORDINARY)) * hoped > 0:
                 break
-        return w, float(-((1 / Ball(w)).sum() / best).sqrt().upper)
+        return w, best
 
     def explain(self, x: ArrayLike, dual: Array) -> list[Finding]:
         objective, spent = self.objective(x), float(np.vdot(self.cost, self.blocks(x)[0]))

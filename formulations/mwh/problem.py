@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,8 @@ from cvxmetric.formulations.checks import Array, as_count, as_floats, as_number
 from cvxmetric.formulations.labelled_pairs import LabelledPairs
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.problem import refuse_large_reference
-from cvxmetric.formulations.verified.ball import Ball, negative_entropy
-from cvxmetric.formulations.verified.definite import (
-    eigenvalue_ceilings,
-    log_determinant,
-)
-from cvxmetric.formulations.verified.pairs import Pairs, Precision, covariance
-from cvxmetric.formulations.verified.problem import quietly
+from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.mwh import MWH
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -86,13 +81,14 @@ class MWHProblem(LabelledPairs):
         self._set(n_components=min(as_count(n_components, "n_components"), self.sides[0]))
 
     @cached_property
-    def _covariance(self) -> Array:
-        return self._enclosed_covariance.mid
+    def _checks(self) -> MWH:
+        settings = self.n_components, self.pull, self.push, self.margin, SMOOTHING
+        return MWH(self._of_kind(1), self._of_kind(-1), *settings)
 
     @cached_property
     @quietly
-    def _enclosed_covariance(self) -> Ball:
-        return covariance(self._features[0])
+    def _covariance(self) -> Array:
+        return self._checks.covariance.mid
 
     @cached_property
     def _reward(self) -> Array:
@@ -126,26 +122,14 @@ class MWHProblem(LabelledPairs):
         pushed = self._dissimilar.weighted_product(2 * self._share * slopes, W)
         return float(value), np.linalg.solve(slack, W.T).T - rewarded - pushed
 
-    @cached_property
-    def _enclosed_reward(self) -> Ball:
-        similar = self.labels > 0
-        scatter = self._verified[0].scatter(1.0 * similar, Precision.PLAIN)
-        return self._enclosed_covariance - scatter * (2 * self.pull) / max(similar.sum(), 1)
-
-    @cached_property
-    def _apart(self) -> Pairs:
-        return self._verified[0].take(np.flatnonzero(self.labels < 0))
-
     def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
         W = self._checked(x)
-        log = log_determinant(np.eye(W.shape[1]) - Ball(W.T) @ W)
-        if log is None:  # rounding hides the barrier, so only a plain value can be given
-            return Ball(self.value_and_gradient(W)[0], np.inf), 0.0
-        smoothing = SMOOTHING * Ball.of(self.margin)
-        distances = self._apart.mapped_forms([W], np.eye(W.shape[1]))
-        hinges = smoothing * ((self.margin - distances) / smoothing).softplus().sum()
-        rewarded = ((self._enclosed_reward @ W) * W).sum()
-        return self.push * hinges / max(len(self._apart.pairs), 1) - (rewarded + log) / 2, 0.0
+        # Where rounding hides the barrier, only a plain value can be given.
+        return self._checks.objective(W) or Ball(self.value_and_gradient(W)[0], np.inf), 0.0
+
+    def _is_in_domain(self, x: ArrayLike, source: Any) -> bool:
+        """An objective with a finite radius proves it."""
+        return True
 
     def relative_size(self, W: Array, gradient: Array) -> float:
         """A gradient's norm over that of the likelihood's term V W, or over 1 if that is less."""
@@ -176,13 +160,8 @@ class MWHProblem(LabelledPairs):
         return special.expit(self._shortfalls(self._checked(x)))
 
     def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
-        """An eigenvalue e > 1 among the leading ones earns (e - 1 - log e) / 2."""
-        a = np.clip(as_floats(dual, "dual", shape=(len(self._apart.pairs),)), 0, 1)
-        share = Ball.of(self.push) / max(len(a), 1)
-        tangent = self._enclosed_reward + 2 * share * self._apart.scatter(a, Precision.PLAIN)
-        values = Ball(np.maximum(eigenvalue_ceilings(tangent)[-self.n_components :], 1))
-        intercepts = self.margin * (a - SMOOTHING * negative_entropy(a)).sum()
-        return a, float((share * intercepts - (values - 1 - values.log()).sum() / 2).lower)
+        a = np.clip(as_floats(dual, "dual", shape=(len(self._dissimilar),)), 0, 1)
+        return a, self._checks.bound(a)
 
     def to_cvxpy(self) -> cp.Problem:
         """The convex problem in "Q" = W W' with no limit on the rank: exact if W is square."""

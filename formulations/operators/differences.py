@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from cvxmetric.formulations import deadline
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.compiled import MANY_PAIRS
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators import fused
 from cvxmetric.formulations.operators.psd import signed_factors, symmetrised
+from cvxmetric.proof import deadline
+from cvxmetric.proof.compiled import MANY_PAIRS
+from cvxmetric.proof.deadline import chunks
 
 TYPICAL_PAIRS = 255  # a sample that is enough to find the centre and each column's unit
 CANCELLATION = 1e4  # a pair this much shorter than its ends' distance from the centre loses digits

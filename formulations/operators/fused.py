@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from cvxmetric.formulations import compiled
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.proof import compiled
 
 MOST_SHARES = 4  # memory is the limit by then
 SHARED_NUMBERS = 1 << 25  # in the shares' sums together: 256 MiB

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
 from cvxmetric.formulations.operators.moments import features
+from cvxmetric.proof.deadline import chunks
 
 STORED_ENTRIES = 1 << 25  # what all views together may keep beyond the data: 256 MiB
 READ_COST = 24  # streaming a number from memory, in the flops of a matrix product

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences
+from cvxmetric.proof.deadline import chunks
 
 ENTRY_COST = 25  # of a term of a sparse product or of a feature, in the flops of a dense product
 CANCELLATION = 16  # ends' fourth powers over their differences', which costs about two digits

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 
 EPSILON = float(np.finfo(np.float64).eps)
 EIGH_FLOPS = 6  # times the side cubed

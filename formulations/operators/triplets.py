@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
 from cvxmetric.formulations.operators.hinges import HingeOperator, PairHinges
 from cvxmetric.formulations.operators.psd import symmetrised
+from cvxmetric.proof.deadline import chunks
+from cvxmetric.proof.triplets import class_triplets
 
 
 def listed_triplets(views: Sequence[Array], triplets: Indices) -> PairHinges:
@@ -63,17 +64,7 @@ class ClassTriplets(HingeOperator):
 
     def triplets(self, rows: Indices) -> Indices:
         """(i, j, l) for these triplet numbers."""
-        pair = np.searchsorted(self._starts, rows, side="right") - 1
-        place = rows - self._starts[pair]
-        # The impostor in that place lies beyond each class member with no more strangers before it.
-        n, order = len(self.classes), np.argsort(self.classes, kind="stable")
-        labels = self.classes[order]
-        begins = np.searchsorted(labels, labels)
-        strangers_before = labels * n + order - (np.arange(n) - begins)
-        label = self.classes[self.neighbours[pair, 0]]
-        passed = np.searchsorted(strangers_before, label * n + place, side="right")
-        impostors = place + passed - np.searchsorted(labels, label)
-        return np.column_stack([self.neighbours[pair], impostors])
+        return class_triplets(self.neighbours, self.classes, rows)
 
     def take(self, rows: Indices) -> PairHinges:
         return listed_triplets(self.views, self.triplets(np.asarray(rows)))

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
+from cvxmetric.proof.deadline import checkpoint
 
 SORTING_FLOPS = 3e4  # as long as it takes to sort the four entries of one pair
 

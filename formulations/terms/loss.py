@@ -11,12 +11,13 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.terms.term import PROBING_STEPS, Term
-from cvxmetric.formulations.verified.ball import TINY, Ball
+from cvxmetric.proof import terms
+from cvxmetric.proof.ball import Ball
 
 STEEPEST = 1e150  # a conjugate that is finite here is taken to be finite everywhere
 
 
-class Loss(Term):
+class Loss(Term, terms.Loss):
     """A convex function of a pair's excess r = y (dist - b), applied entry by entry.
 
     A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
@@ -31,7 +32,6 @@ class Loss(Term):
         1e-13 unless you set it.
     """
 
-    one_sided: ClassVar[bool] = False
     smooth: ClassVar[bool] = False  # `envelope` and `curvature` also take a step of zero
 
     @abstractmethod
@@ -81,21 +81,24 @@ class Loss(Term):
             return bool(np.isfinite(self.conjugate(np.array([s]))).all())
 
     def _last_slope(self, inside: float, side: float) -> float:
-        if self._has_slope(outside := side * STEEPEST):
+        """By bisection."""
+        outside = side * STEEPEST
+        if self._has_slope(outside):
             return side * math.inf
-        while inside != (middle := inside / 2 + outside / 2) != outside:
-            inside, outside = (middle, outside) if self._has_slope(middle) else (inside, middle)
-        return inside
-
-    def enclosure(self, r: Ball) -> Ball:
-        """`value` with its rounding. A convex function, too, moves most at an interval's end."""
-        return r.monotone(self.value, self.error)
+        while True:
+            middle = inside / 2 + outside / 2
+            if middle in (inside, outside):
+                return inside
+            if self._has_slope(middle):
+                inside = middle
+            else:
+                outside = middle
 
     def conjugate_ceiling(self, s: Ball) -> Array:
         """An upper bound on `conjugate`, for an s that is known to lie within `slopes`."""
-        ends = [np.clip(end, *self.slopes) for end in (s.lower, s.upper)]
-        most = np.maximum(*map(self.conjugate, ends))
+        ceiling = super().conjugate_ceiling(s)
         for step in () if self.is_ours else PROBING_STEPS:
-            r = self.prox(step * ends[0], step)
-            self._refuse_contradiction(ends[0] * r, self.value(r), most)
-        return Ball(most, self.error * np.abs(most) + TINY).upper
+            slope = np.clip(s.lower, *self.slopes)
+            r = self.prox(step * slope, step)
+            self._refuse_contradiction(slope * r, self.value(r), ceiling)
+        return ceiling

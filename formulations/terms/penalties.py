@@ -11,22 +11,20 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, as_floats, as_number
 from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.formulations.terms.penalty import Penalty
-from cvxmetric.formulations.verified.ball import Ball, gamma
+from cvxmetric.proof import terms
+from cvxmetric.proof.ball import Ball, gamma
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Weighted(Penalty):
+class _Weighted(terms.Weighted, Penalty):
     rho: float
 
     def __post_init__(self) -> None:
         vars(self)["rho"] = as_number(self.rho, "rho")
 
-    def violation(self, x: Array) -> float:
-        return 0.0
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frobenius(_Weighted):
+class Frobenius(terms.Frobenius, _Weighted):
     """rho / 2 |x - centre|_F^2: a ridge, or a pull towards a known answer.
 
     Its conjugate is |z|_F^2 / (2 rho) + <z, centre>.
@@ -54,10 +52,6 @@ class Frobenius(_Weighted):
     def shape(self) -> tuple[int, ...] | None:
         return None if self.centre is None else self.centre.shape
 
-    @property
-    def _centre(self) -> Any:
-        return 0.0 if self.centre is None else self.centre
-
     def value(self, x: Array) -> float:
         return self.rho / 2 * float(np.sum((x - self._centre) ** 2))
 
@@ -81,20 +75,12 @@ class Frobenius(_Weighted):
         centre = None if self.centre is None else self.centre / unit
         return Frobenius(self.rho * unit * (unit / price), centre)
 
-    def enclosure(self, x: Array) -> Ball:
-        return ((offset := Ball(x) - self._centre) * self.rho * offset).sum() / 2
-
     def admissible(self, z: Array) -> Array:
         return z if self.rho else np.zeros_like(z)
 
-    def conjugate_ceiling(self, z: Ball) -> float:
-        if not self.rho:
-            return math.inf if np.any(z.mid) or np.any(z.rad) else 0.0
-        return float((z * (z / self.rho / 2 + self._centre)).sum().upper)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class L1(_Weighted):
+class L1(terms.L1, _Weighted):
     """rho times the sum of the absolute entries, which sets single entries to zero.
 
     Its conjugate is 0 where no entry of z is larger than rho.
@@ -127,18 +113,12 @@ class L1(_Weighted):
     def in_units(self, unit: float, price: float) -> Penalty:
         return L1(self.rho * (unit / price))
 
-    def enclosure(self, x: Array) -> Ball:
-        return self.rho * Ball(np.abs(x)).sum()
-
     def admissible(self, z: Array) -> Array:
         return np.clip(z, -self.rho, self.rho)
 
-    def conjugate_ceiling(self, z: Ball) -> float:
-        return self.conjugate(np.maximum(z.upper, -z.lower))
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RowNorms(_Weighted):
+class RowNorms(terms.RowNorms, _Weighted):
     """rho times the sum of the rows' lengths. On M it selects features; on A it adds to lam.
 
     Its conjugate is 0 where no row of z is longer than rho.
@@ -169,15 +149,8 @@ class RowNorms(_Weighted):
     def in_units(self, unit: float, price: float) -> Penalty:
         return RowNorms(self.rho * (unit / price))
 
-    def enclosure(self, x: Array) -> Ball:
-        return self.rho * Ball(x).norms(axis=1).sum()
-
     def admissible(self, z: Array) -> Array:
         return provably_within_lengths(z, self.rho)
-
-    def conjugate_ceiling(self, z: Ball) -> float:
-        used = (z.mid != 0).any(axis=1) | z.radii.any(axis=1)
-        return 0.0 if (z.norms(axis=1).upper[used] <= self.rho).all() else math.inf
 
 
 def within_lengths(x: Array, lengths: Any) -> Array:

@@ -11,11 +11,13 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import symmetrised
-from cvxmetric.formulations.terms.term import LARGE_STEP, PROBING_STEPS, Term, largest_share
-from cvxmetric.formulations.verified.ball import Ball
+from cvxmetric.formulations.repairs import largest_share
+from cvxmetric.formulations.terms.term import LARGE_STEP, PROBING_STEPS, Term
+from cvxmetric.proof import terms
+from cvxmetric.proof.ball import Ball
 
 
-class Penalty(Term):
+class Penalty(Term, terms.Penalty):
     """A convex function h of the M-step's M, or of the group lasso's A.
 
     A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
@@ -64,15 +66,6 @@ class Penalty(Term):
         """The function h(unit x) / price."""
         return _InUnits(self, unit, price)
 
-    def enclosure(self, x: Array) -> Ball:
-        """`value` with its rounding. Our constraints count in `violation` instead."""
-        value = np.float64(self.value(x))
-        return Ball(value, self.error * abs(value))
-
-    def violation(self, x: Array) -> float:
-        """Zero only if x is proved to lie where h is finite."""
-        return 0.0 if math.isfinite(self.value(x)) else math.inf
-
     def inside(self, x: Array) -> Array:
         """A nearby point where h is finite, up to rounding."""
         return self.prox(x, 1e-30)
@@ -83,21 +76,22 @@ class Penalty(Term):
         if self._has_slope(z):
             return z
         projected = z - self.prox(LARGE_STEP * z, LARGE_STEP) / LARGE_STEP
-        shrunk = [largest_share(lambda t, y=y: self._has_slope(t * y)) * y for y in (z, projected)]  # type: ignore[misc]
+        shrunk = [self._shrunk_into_domain(y) for y in (z, projected)]
         return min(shrunk, key=lambda y: float(np.abs(y - z).sum()))
+
+    def _shrunk_into_domain(self, z: Array) -> Array:
+        return largest_share(lambda t: self._has_slope(t * z)) * z
 
     def _has_slope(self, z: Array) -> bool:
         return math.isfinite(self.conjugate(z))
 
     def conjugate_ceiling(self, z: Ball) -> float:
-        """An upper bound on `conjugate`. Here the radius of z is left to `error`."""
-        value = float(self.conjugate(z.mid))
-        if not math.isfinite(value):
-            return math.inf
-        for step in PROBING_STEPS:
+        """An upper bound on `conjugate` over the ball."""
+        ceiling = super().conjugate_ceiling(z)
+        for step in PROBING_STEPS if math.isfinite(ceiling) else ():
             x = self.prox(step * z.mid, step)
-            self._refuse_contradiction(np.vdot(z.mid, x), self.value(x), value)
-        return value + self.error * abs(value)
+            self._refuse_contradiction(np.vdot(z.mid, x), self.value(x), ceiling)
+        return ceiling
 
 
 @dataclass(frozen=True, eq=False, repr=False)

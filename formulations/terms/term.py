@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 import sys
-from abc import ABC
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
+
+from cvxmetric.proof import terms
 
 DEFINING = {"value", "prox", "conjugate", "expression"}
 LARGE_STEP = 2.0**100  # a prox this long gives the projection on the conjugate's domain
@@ -16,30 +17,24 @@ PROBING_STEPS = (2.0**-20, 1.0, 2.0**20, 2.0**40)  # one of them suits any unit 
 CONTRADICTION = 1e-7  # of the numbers compared: more than a tolerance in a user's own formula
 
 
-class Term(ABC):  # noqa: B024  (`Loss` and `Penalty` have the abstract methods)
+class Term(terms.Term):
     """A closed convex function, given by its value, prox, conjugate and CVXPY expression."""
-
-    # The relative error of `value` and `conjugate`. Of a user's term it is an assumption.
-    error: ClassVar[float] = 1e-13
 
     def __init_subclass__(cls) -> None:
         """A user's subclass that changes the mathematics of our term inherits no shortcut."""
         ours = [kind for kind in cls.__mro__ if kind.__module__.startswith("cvxmetric.")]
         own = {name for kind in cls.__mro__ if kind not in ours for name in vars(kind)}
-        if len(ours) > 2 and cls not in ours and own & DEFINING:
-            general = vars(Term) | vars(ours[-2])  # of `Loss` or `Penalty`
-            inherited = {name for kind in ours[:-2] for name in vars(kind)}
-            for name in inherited & general.keys() - own - DEFINING:
-                if not name.startswith("_") and name not in ("shape", "symmetric"):
-                    setattr(cls, name, general[name])
+        if cls in ours or not own & DEFINING:
+            return
+        base = next(kind for kind in ours if Term in kind.__bases__)  # `Loss` or `Penalty`
+        shortcuts = {name for kind in ours if kind not in base.__mro__ for name in vars(kind)}
+        for name in shortcuts - own - DEFINING - {"shape", "symmetric"}:
+            if hasattr(base, name) and not name.startswith("_"):
+                setattr(cls, name, inspect.getattr_static(base, name))
 
     @property
     def name(self) -> str:
         return type(self).__name__
-
-    @property
-    def is_ours(self) -> bool:
-        return type(self).__module__.startswith("cvxmetric.")
 
     def arguments(self) -> dict[str, Any]:
         """What the constructor needs. By default, the attributes named as its parameters."""
@@ -98,21 +93,6 @@ class Term(ABC):  # noqa: B024  (`Loss` and `Penalty` have the abstract methods)
     def _noise(value: Any) -> float:
         """Formulas such as log(cosh r) lose small values to terms of size one that cancel."""
         return 1e-14 * (1 + np.max(np.abs(value), where=np.isfinite(value), initial=0.0))
-
-
-def largest_share(holds: Callable[[float], Any]) -> float:
-    """Nearly the largest t <= 1 that `holds`, if smaller ones do too; otherwise 0."""
-    if holds(1.0):
-        return 1.0
-    fails, passes = -53.0, 75.0  # t = 1 / (1 + 2^k), so that both t and 1 - t are found to 3%
-    share = 0.0
-    while passes - fails > 0.04:
-        middle = (fails + passes) / 2
-        if holds(t := 1 / (1 + 2**middle)):
-            passes, share = middle, t
-        else:
-            fails = middle
-    return share
 
 
 def _is_from(defined: str, stored: str | None) -> bool:

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,16 +15,16 @@ from scipy import sparse
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
-from cvxmetric.formulations.hinge.dual import Slack, feasible_multipliers
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.hinges import HingeOperator
 from cvxmetric.formulations.operators.triplets import ClassTriplets, listed_triplets
 from cvxmetric.formulations.problem import Point, Rescaled, refuse_large_reference
-from cvxmetric.formulations.triplets import evaluation
-from cvxmetric.formulations.verified import rational
-from cvxmetric.formulations.verified.ball import Ball, total
-from cvxmetric.formulations.verified.pairs import Pairs, Precision
+from cvxmetric.formulations.repairs import NEGLIGIBLE, best_multiple
+from cvxmetric.proof import rational
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.pairs import Pairs, Precision
+from cvxmetric.proof.triplets import Triplets
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -90,16 +90,11 @@ class TripletProblem(HingeProblem):
     def triplets(self, rows: ArrayLike | None = None) -> Indices:
         """(i, j, l) for these entries of a dual point, or for all."""
         numbers = np.arange(self.n_triplets) if rows is None else np.asarray(rows, dtype=np.intp)
-        if self.impostors.ndim == 1:
-            return ClassTriplets(self.views, self.impostors, self.neighbours).triplets(numbers)
-        anchors = self.impostors[:, 0]
-        first, last = (
-            np.searchsorted(anchors, self.neighbours[:, 0], s) for s in ("left", "right")
-        )
-        ends: Indices = np.cumsum(last - first)
-        pair = np.searchsorted(ends, numbers, side="right")
-        chosen = self.impostors[last[pair] - (ends[pair] - numbers), 1]
-        return np.column_stack([self.neighbours[pair], chosen])
+        return self._checks.listed(numbers)
+
+    @cached_property
+    def _checks(self) -> Triplets:
+        return Triplets(self.views, self.neighbours, self.impostors, self.n_triplets, *self._prices)
 
     @cached_property
     def program(self) -> HingeProgram:
@@ -131,52 +126,32 @@ class TripletProblem(HingeProblem):
         return self.program.weights * (self.program.excess(self.blocks(x)) > 0)
 
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
-        views, metrics = self.views, self.blocks(x)
-        prices, trace_price = rational.enclosed(self._prices[:2]), self._prices[2]
-        if not any(M.any() for M in metrics):
-            return prices[0] * self.n_triplets, 0.0
-
-        def objective(precision: Precision) -> Ball:
-            if self.impostors.ndim == 1:
-                data = self.neighbours, self.impostors
-                hinges = evaluation.class_hinges(views, metrics, *data, precision)
-            else:
-                hinges = evaluation.listed_hinges(views, metrics, self.triplets(), precision)
-            near = evaluation.distances(views, metrics, self.neighbours, precision).sum()
-            traces = total(Ball(M).trace() for M in metrics)
-            return prices[0] * hinges + prices[1] * near + trace_price * traces
-
-        small = self.n_triplets <= CHEAP_GUESS
-        return self._tightest(objective, accuracy, list(Precision)[: 3 if small else 2]), 0.0
+        precisions = list(Precision)[: 3 if self.n_triplets <= CHEAP_GUESS else 2]
+        objective = partial(self._checks.objective, self.blocks(x))
+        return self._tightest(objective, accuracy, precisions), 0.0
 
     def _prove(self, dual: Any, accuracy: float) -> tuple[Any, float]:
         """A solver may give its few multipliers as a sparse vector, and gets one back."""
-        weight, pull, trace_price = self._prices
-        if is_sparse := sparse.issparse(dual) and dual.shape == (self.n_triplets,):
+        is_sparse = sparse.issparse(dual) and dual.shape == (self.n_triplets,)
+        if is_sparse:
             dual.sum_duplicates()
             rows, guess = dual.coords[0], dual.data
         else:
             guess = checks.as_floats(dual, "dual", (self.n_triplets,), copy=False)
             rows = np.flatnonzero(guess > 0)
             guess = guess[rows]
-        guess = np.clip(guess, 0, rational.rounded_down(weight))
-        sums = evaluation.pair_weights(self.triplets(rows), guess, len(self.views[0]))
-        pulls = np.full(len(self.neighbours), rational.rounded_down(pull))
-
-        def slacks(precision: Precision) -> list[Slack]:
-            return [
-                Slack(
-                    Pairs([view], self.neighbours).scatter(pulls, precision, trace_price),
-                    *(Pairs([view], pairs).scatter(weights, precision) for pairs, weights in sums),
-                )
-                for view in self.views
-            ]
-
+        guess = np.clip(guess, 0, rational.rounded_down(self._prices[0]))
+        guess[guess < NEGLIGIBLE * guess.max(initial=0.0)] = 0
         widest = Pairs([self.views[int(np.argmax(self.sides))]], self.neighbours)
-        precisions = widest.precisions(len(self.views) * (len(sums[1][0]) + 2 * len(pulls)))
-        lam = feasible_multipliers(guess, np.ones(len(rows)), None, slacks, precisions, accuracy)
+        pairs = min(len(rows), len(self.views[0]) ** 2 // 2) + 2 * len(self.neighbours)
+        found = best_multiple(
+            lambda precision: filter(None, [self._checks.dual(rows, guess, precision)]),
+            widest.precisions(len(self.views) * pairs) if guess.any() else [],
+            accuracy,
+        )
+        lam = found.dual if found.value > 0 else np.zeros_like(guess)
         repaired = sparse.coo_array((lam, (rows,)), shape=(self.n_triplets,))
-        return repaired if is_sparse else repaired.toarray(), max(float(Ball(lam).sum().lower), 0.0)
+        return repaired if is_sparse else repaired.toarray(), max(found.value, self._checks.least)
 
     def _literal_triplets(self) -> Indices:
         """All (i, j, l) by their definition, for the CVXPY declarations."""

@@ -18,7 +18,6 @@ from cvxmetric.formulations.conic.faces import Face
 from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.formulations.problem import Point
 from cvxmetric.solvers.conic.progress import Progress, Unit
-from cvxmetric.solvers.score import relative_gap
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 

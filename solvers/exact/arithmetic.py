@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
-from cvxmetric.solvers.exact import checker
+from cvxmetric.proof import checker
+from cvxmetric.proof.deadline import checkpoint
 
 # FLINT's annotations cannot follow numbers through arrays.
 arb: Any = flint.arb

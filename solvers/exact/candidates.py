@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from flint import fmpq_mat
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.proof.verdict import Witnessed
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import lasso_search, rounding, step_search
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
@@ -55,6 +57,11 @@ def _step_iterates(step: ExactStep, visits: Iterator[Visit], tol: float) -> Iter
     dual = _finite(exact.floats(lam))
     for M in rounding.step_points(step, path, best, tol):
         yield Candidate(_finite(M), dual, steps=0)
+    if step.hard and best.upper.witness is not None:  # no float need be feasible, but this is
+        point = best.upper.witness
+        witness = tuple(exact.matrix(fmpq_mat, part) for part in point)
+        nearest = _finite(rounding.psd_floats(point.matrix))
+        yield Candidate(None if nearest is None else Witnessed(nearest, witness), steps=0)
 
 
 def _lasso_iterates(lasso: ExactLasso, bits: int, tol: float) -> Iterator[Iterate]:

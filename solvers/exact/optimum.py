@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import TimeIsUpError, checkpoint, until
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.operators.psd import balanced_eigh
+from cvxmetric.proof.deadline import TimeIsUpError, checkpoint, until
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import lasso_search, step_search

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.psd import EPSILON
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpq, fmpz_mat
 from cvxmetric.solvers.exact.enclosure import Enclosure

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.gmml.problem import ScatterProblem
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
 

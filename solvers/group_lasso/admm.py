@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.group_lasso.anderson import Anderson
 from cvxmetric.solvers.group_lasso.ridge import Factors, Ridge
 from cvxmetric.solvers.group_lasso.shrinkage import lengths, shrunk

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 
 PIVOT_ROUNDS = 10  # three usually do, so more mean that it cycles
 ACTIVE_SET_ROWS = 600  # beyond this, moving one row at a time is too slow a fallback

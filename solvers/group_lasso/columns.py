@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.kernels import READ_COST, FeatureKernel, Kernel, StoredKernel
 from cvxmetric.formulations.operators.moments import moments, moments_cost
+from cvxmetric.proof.deadline import checkpoint
 
 BLOCK_ENTRIES = 1 << 19  # of the columns at a time: 4 MiB, which stay in cache
 MOST_MOMENTS = 4096  # on a side of F' F, 128 MiB

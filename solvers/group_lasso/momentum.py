@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.group_lasso.rows import Rows
 from cvxmetric.solvers.group_lasso.shrinkage import lengths, shrunk, shrunk_by_entry
 

@@ -16,8 +16,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.kernels import row_norms
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.group_lasso.working_set import WorkingSet
 
 EPSILON = float(np.finfo(np.float64).eps)

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import TimeIsUpError
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import READ_COST, row_norms
+from cvxmetric.proof.deadline import TimeIsUpError
 from cvxmetric.solvers.group_lasso import pricing
 from cvxmetric.solvers.group_lasso.admm import admm, first_weights, weights_near
 from cvxmetric.solvers.group_lasso.passes import Passes

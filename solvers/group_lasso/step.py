@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.group_lasso.bounded import bounded_minimum, cholesky_of
 from cvxmetric.solvers.group_lasso.ridge import Fit, Ridge
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.psd import EIGH_FLOPS
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.hinge.restriction import Restriction, sample_rows
 from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
+from cvxmetric.proof.deadline import checkpoint, chunks
 from cvxmetric.solvers.hinge.restriction import Restriction, smallest
 
 LARGEST_SYSTEM = 8000  # unknowns: 0.5 GiB a copy

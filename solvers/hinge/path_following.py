@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.psd import EIGH_FLOPS, symmetrised
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.hinge.newton_system import NewtonSystem
 from cvxmetric.solvers.hinge.restriction import Restriction
 

@@ -12,7 +12,7 @@ from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, whitener
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.verified.cone import Factored
+from cvxmetric.proof.definite import Factored
 from cvxmetric.solvers.hinge.restriction import sample_rows
 from cvxmetric.solvers.solver import Candidate
 

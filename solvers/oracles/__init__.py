@@ -1,10 +1,9 @@
 """The pieces from which a first-order method of your own is built."""
 
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso, LassoVariant
+from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.formulations.variants.lasso import LassoVariant
-from cvxmetric.formulations.variants.step import StepVariant
 from cvxmetric.solvers.oracles.base import Oracles
 from cvxmetric.solvers.oracles.hinge import HingeOracles
 from cvxmetric.solvers.oracles.lasso import LassoOracles

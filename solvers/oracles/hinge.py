@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices, as_blocks
-from cvxmetric.formulations.compiled import read_only
+from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.operators.psd import psd_factor, symmetrised
 from cvxmetric.formulations.problem import Point
 from cvxmetric.formulations.terms.losses import Hinge
-from cvxmetric.formulations.variants.step import StepVariant
+from cvxmetric.proof.compiled import read_only
 from cvxmetric.solvers.oracles.base import Oracles
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices, as_floats
-from cvxmetric.formulations.compiled import read_only
-from cvxmetric.formulations.deadline import chunks
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso, LassoVariant
 from cvxmetric.formulations.problem import Point
-from cvxmetric.formulations.variants.lasso import LassoVariant
+from cvxmetric.proof.compiled import read_only
+from cvxmetric.proof.deadline import chunks
 from cvxmetric.solvers.group_lasso.shrinkage import shrunk
 from cvxmetric.solvers.oracles.base import Oracles
 

@@ -1,7 +1,6 @@
 """The stochastic subgradient method, for the M-step and its variants."""
 
-from cvxmetric.formulations.hinge.metric_step import MetricStep
-from cvxmetric.formulations.variants.step import StepVariant
+from cvxmetric.formulations.hinge.metric_step import MetricStep, StepVariant
 from cvxmetric.solvers import hinge, variants  # noqa: F401  (their families come first)
 from cvxmetric.solvers.registry import add_solver
 from cvxmetric.solvers.stochastic.solver import StochasticSubgradient

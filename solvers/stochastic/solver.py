@@ -12,9 +12,8 @@ from itertools import count
 import numpy as np
 
 from cvxmetric.formulations.checks import as_count
-from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.hinge.metric_step import MetricStep, StepVariant
 from cvxmetric.formulations.operators.psd import psd_factor
-from cvxmetric.formulations.variants.step import StepVariant
 from cvxmetric.solvers.hinge.first_order import Work
 from cvxmetric.solvers.hinge.subgradient import require_finite_weights
 from cvxmetric.solvers.solver import Iterate, Request, Solver
@@ -69,7 +68,7 @@ class StochasticSubgradient(Solver):
             require_finite_weights(problem.program, self.name)
             space: Space = (
                 StepSpace(problem, request)
-                if isinstance(problem, MetricStep)
+                if not isinstance(problem, StepVariant)
                 else VariantSpace(problem, request)
             )
         pairs, rng = len(space.signs), np.random.default_rng(self.seed)

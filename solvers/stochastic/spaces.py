@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.hinge.metric_step import MetricStep, StepVariant
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.terms.losses import Hinge
-from cvxmetric.formulations.variants.step import StepVariant
 from cvxmetric.solvers.hinge.band import sampling_error
 from cvxmetric.solvers.hinge.first_order import Work, recovered_dual
 from cvxmetric.solvers.hinge.whitening import Whitened

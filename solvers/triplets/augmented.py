@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.operators.psd import EIGH_FLOPS, signed_factors
 from cvxmetric.formulations.problem import Point
 from cvxmetric.formulations.triplets import TripletProblem
+from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 from cvxmetric.solvers.triplets import columns

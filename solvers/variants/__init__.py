@@ -1,7 +1,9 @@
 """Solvers of the variants. Both see a variant as one sum of terms, each known by its prox."""
 
+from cvxmetric.formulations.group_lasso.problem import LassoVariant
+from cvxmetric.formulations.hinge.metric_step import StepVariant
+from cvxmetric.formulations.penalised import Penalised
 from cvxmetric.formulations.problem import REFERENCE_ENTRY_LIMIT
-from cvxmetric.formulations.variants.problem import Variant
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import register
 from cvxmetric.solvers.solver import Solver
@@ -11,10 +13,11 @@ from cvxmetric.solvers.variants.pdhg import CompositePDHG
 QUICK_REFERENCE = REFERENCE_ENTRY_LIMIT // 100  # entries that Clarabel handles in a few seconds
 
 
-def _auto(problem: Variant, tol: float) -> list[Solver]:
+def _auto(problem: Penalised, tol: float) -> list[Solver]:
     """Newton. Should it stall, an interior-point method minds bad scaling least."""
     small = problem.reference_entries <= QUICK_REFERENCE
     return [SemismoothNewton(), Reference("clarabel") if small else CompositePDHG(patience=2000)]
 
 
-register(Variant, [CompositePDHG(), SemismoothNewton()], _auto)
+for _kind in (StepVariant, LassoVariant):
+    register(_kind, [CompositePDHG(), SemismoothNewton()], _auto)

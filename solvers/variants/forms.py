@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from cvxmetric.formulations.variants.lasso import LassoVariant
-from cvxmetric.formulations.variants.step import StepVariant
+from cvxmetric.formulations.group_lasso.problem import LassoVariant
+from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.solvers.solver import Request
 from cvxmetric.solvers.variants.composite import Composite
 from cvxmetric.solvers.variants.lasso_form import LassoForm

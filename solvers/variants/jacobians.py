@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
 from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.formulations.terms.caps import SpectralCap
 from cvxmetric.formulations.terms.penalties import Frobenius, RowNorms
 from cvxmetric.formulations.terms.penalty import Penalty
+from cvxmetric.proof.deadline import checkpoint
 
 PROBE = 1e-7  # of a finite difference, relatively: near the root of the rounding
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.group_lasso.problem import LassoVariant
 from cvxmetric.formulations.operators.kernels import Kernels, row_norms
 from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.formulations.terms.penalties import Frobenius, RowNorms, within_lengths
-from cvxmetric.formulations.variants.lasso import LassoVariant
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
 from cvxmetric.solvers.variants.composite import Block, Composite, within_domain

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import checkpoint, chunks
 from cvxmetric.formulations.operators.kernels import Kernels
+from cvxmetric.proof.deadline import checkpoint, chunks
 from cvxmetric.solvers.variants.jacobians import SpectralJacobian
 from cvxmetric.solvers.variants.linear import cholesky, conjugate_gradients, definite_solver
 

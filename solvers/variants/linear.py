@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint
 
 RESIDUAL_SHARE = 0.02  # that conjugate gradients leave
 MOST_PRODUCTS = 300

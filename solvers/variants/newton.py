@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.variants.problem import Variant
+from cvxmetric.formulations.penalised import Penalised
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 from cvxmetric.solvers.variants.composite import Block, Composite, applied, prox_from
@@ -40,10 +40,10 @@ class SemismoothNewton(Solver):
     """
 
     name = "newton"
-    solves = Variant
+    solves = Penalised
     iteration_limit = 3000
 
-    def threads(self, problem: Variant) -> AbstractContextManager[object]:
+    def threads(self, problem: Penalised) -> AbstractContextManager[object]:
         return blas_threads_for(min(problem.reference_entries, 10**8) * 50, only_numpy=True)
 
     def iterates(self, problem: Any, request: Request) -> Generator[Iterate, None, str | None]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
+from cvxmetric.proof.deadline import chunks
 from cvxmetric.solvers.variants.jacobians import RowJacobian, SpectralJacobian
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.variants.problem import Variant
+from cvxmetric.formulations.penalised import Penalised
 from cvxmetric.solvers.restarts import calls_restart
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.variants.composite import Block, Composite, prox_from
@@ -32,7 +32,7 @@ class CompositePDHG(Solver):
     patience: int | None = None
 
     name = "pdhg"
-    solves = Variant
+    solves = Penalised
     first_order = True
     iteration_limit = 200_000
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, symmetrised, whitener
 from cvxmetric.formulations.terms.loss import Loss
-from cvxmetric.formulations.variants.step import StepVariant
 from cvxmetric.solvers.solver import Candidate
 from cvxmetric.solvers.variants.blocks import Cone, Penalised
 from cvxmetric.solvers.variants.composite import Composite, applied, within_domain

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.deadline import chunks
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.terms.loss import Loss
+from cvxmetric.proof.deadline import chunks
 from cvxmetric.solvers.variants.composite import Block
 from cvxmetric.solvers.variants.packed import pack, triangle, unpack
 

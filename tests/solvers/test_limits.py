@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cvxmetric as cm
-from cvxmetric.formulations import deadline
+from cvxmetric.proof import deadline
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.threads import blas_threads_for
 

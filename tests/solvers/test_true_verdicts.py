@@ -127,13 +127,13 @@ def test_a_barely_infeasible_problem_passes_no_answer(margin):
     assert (theirs.status, "infeasible" in theirs.message) == ("stalled", True)
 
 
-def test_a_point_just_below_the_bound_is_raised_and_never_optimal_as_it_is():
+def test_a_point_just_below_the_optimum_passes_only_beside_a_feasible_one():
     step = cm.MetricStep([[[0], [1], [2]]], P, L, C=math.inf)
     low = np.array([[0.375 * (1 - 1e-8)]])
     assert cm.certify(step, low).gap < 0
     solution = solved(step, lambda _: low)
     assert (solution.status, solution.gap >= 0) == ("optimal", True)
-    assert 0 < solution.repair < 1e-7
+    assert solution.lower_bound <= 0.375 <= solution.upper_bound < 0.375 * (1 + 1e-6)
 
 
 def test_a_tolerance_beyond_float64_ends_soon_and_names_the_way_on(make_step):

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from cvxmetric.formulations.checks import Array, TooLargeError
 from cvxmetric.formulations.problem import Dual, Problem
-from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, resolve, solver_names
@@ -45,9 +44,7 @@ class Examiner:
     def __call__(self, problem: Problem, planted_dual: Array | None = None) -> Trial:
         evidence = Evidence(problem)
         if planted_dual is not None:
-            planted = Best(problem, self.tol)
-            planted.offer_dual(planted_dual)
-            evidence.add_bound(planted.dual, planted.bound)
+            evidence.offer_dual(planted_dual)
         elif solver_names(problem) and (doubt := self._prove(evidence)):
             return Trial("bound", doubt) if evidence.fault else Trial(reason=doubt, skipped=True)
         first = resolve(self.solver, problem, self.tol)[0]
@@ -60,7 +57,7 @@ class Examiner:
             return Trial(reason=str(error), skipped=True)
         except SolverError as error:
             return Trial("error", str(error))
-        evidence.add(solution)
+        evidence.add_run(solution)
         certificate, verdict = evidence.decide(solution, self.tol, not isinstance(first, Reference))
         if verdict.passed:
             return Trial("", "", certificate.gap, solution.iterations)
@@ -71,9 +68,10 @@ class Examiner:
     def _prove(self, evidence: Evidence) -> str:
         """Solve the case ourselves. If that proves too little, say why."""
         evidence.strengthen(self.tol)
-        ours = evidence.strongest
+        ours = evidence.ours
         if not evidence.problem.convex:
-            evidence.add(ours := run(evidence.problem, tol=self.tol))
+            ours = run(evidence.problem, tol=self.tol)
+            evidence.add_run(ours)
         reason = (
             "it gave no answer"
             if ours is None
@@ -103,7 +101,7 @@ class _Guided(Solver):
 
 def _ending(solution: Solution, convex: bool) -> tuple[bool, list[str]]:
     """Whether the run may only be slow, and what to say of how it ended."""
-    if "diverged" in solution.message:
+    if solution.diverged:
         return False, [solution.message]
     if solution.status not in (Status.ITERATION_LIMIT, Status.TIME_LIMIT):
         return False, []

@@ -10,8 +10,8 @@ import numpy as np
 
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.proof import checker
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact import checker
 from cvxmetric.solvers.exact.enclosure import Enclosure
 
 VERSION = 1

@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from cvxmetric.formulations.checks import Array, as_count, as_number
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.proof import checker
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact import checker, rounding
+from cvxmetric.solvers.exact import rounding
 from cvxmetric.solvers.exact.answers import enclose_answer
 from cvxmetric.solvers.exact.enclosure import Enclosure
 from cvxmetric.solvers.exact.optimum import enclose, exactly

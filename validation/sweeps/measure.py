@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 
 from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.problem import Problem, flatten
+from cvxmetric.proof.verdict import Outcome
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.judge import Outcome
 from cvxmetric.solvers.registry import resolve
 from cvxmetric.solvers.solution import Record, Status, TracePoint
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
@@ -118,7 +118,7 @@ def _solved(
     # Our solvers race to a proof of their own. A user's is judged on its point.
     evidence = Evidence(problem, row.max_time)
     evidence.may_solve &= first.foreign
-    evidence.add(solution)
+    evidence.add_run(solution)
     certificate, verdict = evidence.decide(solution, row.tol, as_given=first.foreign)
     solved = verdict.passed and (solution.converged or first.foreign)
     status, message = str(verdict.outcome if solved else solution.status), solution.message

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Cone, Scaling, reciprocal
-from cvxmetric.formulations.deadline import checkpoint, chunks
+from cvxmetric.proof.deadline import checkpoint, chunks
 
 ROOT = math.sqrt(2)
 GATHER_FLOPS = 300  # what one entry of a Kronecker product costs, in flops of a dense product

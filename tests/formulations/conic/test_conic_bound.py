@@ -17,8 +17,8 @@ from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.conic.form import ConicForm, Kind
 from cvxmetric.formulations.conic.membership import in_dual_cone, violations
 from cvxmetric.formulations.conic.rank import basis_of
-from cvxmetric.formulations.verified.ball import Ball
-from cvxmetric.formulations.verified.sparse import affine, exact_product
+from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.sparse import affine, exact_product
 from cvxmetric.solvers.driver import run
 
 SEEDS = st.integers(0, 2**32)

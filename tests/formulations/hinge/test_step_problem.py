@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
-from cvxmetric.formulations import deadline
+from cvxmetric.proof import deadline
 
 seeds = st.integers(0, 10_000)
 GOOD = {"views": [np.eye(3)], "pairs": [[0, 1], [0, 2]], "labels": [1, -1]}

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from rational_judge import exact
 from rational_variants import loss_conjugate, loss_value, penalty_conjugate, penalty_value
 
-from cvxmetric.formulations.verified.ball import Ball
 from cvxmetric.losses import Hinge, Huber, Logistic, Loss, SquaredHinge
 from cvxmetric.penalties import L1, DiagonalCap, Frobenius, Penalty, RowNorms, SpectralCap
+from cvxmetric.proof.ball import Ball
 
 LOSSES = pytest.mark.parametrize("loss", [Hinge(), SquaredHinge(), Huber(0.3), Logistic()], ids=str)
 FINITE = [Frobenius(0.7, np.arange(9.0).reshape(3, 3) / 7), L1(0.3), RowNorms(0.7)]

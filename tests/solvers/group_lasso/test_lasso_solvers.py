@@ -100,14 +100,14 @@ def test_a_constant_view_and_doublets_of_zero_length_add_a_constant(make_lasso, 
     assert cm.solve(padded, solver).objective == pytest.approx(expected, rel=1e-6)
 
 
-def test_lam_zero_gives_least_squares_and_claims_no_proof(make_lasso, kernels_of):
+def test_lam_zero_gives_least_squares(make_lasso, kernels_of):
     problem = make_lasso(0, widths=(2, 3))
-    with pytest.warns(cm.ConvergenceWarning, match="at lam = 0"):
-        solution = cm.solve(problem, "newton")
+    solution = cm.solve(problem, "newton")
     least = sum(
         np.sum((problem.z - K @ np.linalg.lstsq(K, problem.z)[0]) ** 2) for K in kernels_of(problem)
     )
-    assert solution.status == "stalled"
+    assert solution.status == "optimal"
+    assert solution.lower_bound <= least * (1 + 1e-12)
     assert solution.objective == pytest.approx(least, rel=1e-6)
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cvxmetric as cm
-from cvxmetric.formulations import deadline
+from cvxmetric.proof import deadline
 from cvxmetric.solvers.triplets.lagrangian import Lagrangian
 from cvxmetric.solvers.triplets.survey import Survey
 

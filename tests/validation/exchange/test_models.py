@@ -19,7 +19,7 @@ import cvxmetric as cm
 from cvxmetric.estimators.methods import METHODS
 
 SAMPLES = Path(__file__).parent / "samples" / "models-v1"
-RELEASE = Path(release_record.__file__).parent / "samples"
+RELEASE = Path(release_record.__file__).parent / "samples" / "c71c7f6"
 
 
 @pytest.fixture

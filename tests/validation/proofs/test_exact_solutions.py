@@ -11,7 +11,8 @@ from exact_instances import hostile
 from rational_judge import Lasso, Step, pivots
 
 import cvxmetric as cm
-from cvxmetric.solvers.exact import checker, optimum
+from cvxmetric.proof import checker
+from cvxmetric.solvers.exact import optimum
 
 P, L, INF = [[0, 1], [0, 2]], [1, -1], math.inf
 LINE = [[[0], [1], [3]]]  # the similar pair has dist = M, and the other 9 M

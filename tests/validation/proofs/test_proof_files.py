@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from rational_judge import exact, pivots
 
 import cvxmetric as cm
-from cvxmetric.solvers.exact import checker
+from cvxmetric.proof import checker
 
 SAMPLES = Path(__file__).parent / "samples"
 CLAIMS = {

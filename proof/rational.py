@@ -1,0 +1,91 @@
+"""Floats as the exact rationals that they are: the slow path, for what rounding leaves open."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat, fmpz_mat
+
+from cvxmetric.proof.ball import TINY, UNIT, Array, Ball
+from cvxmetric.proof.deadline import checkpoint
+
+MOST_NUMBERS = 2_000_000  # that one evaluation converts, at about a microsecond each
+LARGEST_SIDE = 120  # of a matrix that is factored exactly, in about a second
+FLOPS_A_PRODUCT = 500  # what one product of long integers costs, in float64 operations
+
+Integers = Any  # an array of Python integers
+Matrix = Any  # a fmpq_mat
+
+
+def integers(values: Array) -> tuple[Integers, Fraction]:
+    """(n, unit) with values = n unit."""
+    fractions, exponents = np.frexp(values)
+    least = int(exponents.min(where=values != 0, initial=1024))
+    digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
+    return digits << np.maximum(exponents - least, 0).astype(object), Fraction(2) ** (least - 53)
+
+
+def product(left: Integers, right: Integers) -> Integers:
+    checkpoint(FLOPS_A_PRODUCT * left.size * right.shape[1])
+    entries = (fmpz_mat(left.tolist()) * fmpz_mat(right.tolist())).entries()
+    return np.array([int(entry) for entry in entries], dtype=object).reshape(len(left), -1)
+
+
+def number(value: float | Fraction) -> Any:
+    return fmpq(*value.as_integer_ratio())
+
+
+def fraction(value: Any) -> Fraction:
+    return Fraction(int(value.numerator), int(value.denominator))
+
+
+def scaled(whole: Integers, unit: Fraction) -> Matrix:
+    return fmpq_mat(fmpz_mat(whole.tolist())) * number(unit)
+
+
+def matrix(values: Array) -> Matrix:
+    return scaled(*integers(values))
+
+
+def independent_columns(matrix: Any) -> list[int]:
+    echelon, _, rank = matrix.numer_denom()[0].rref()
+    return [next(k for k, entry in enumerate(row) if entry) for row in echelon.tolist()[:rank]]
+
+
+def trace(square: Matrix) -> Any:
+    return sum(square[k, k] for k in range(square.nrows()))
+
+
+def enclosed(values: Iterable[Any]) -> Ball:
+    """The nearest floats to these fractions. Only a zero has no radius."""
+    ratios = [(int(value.numerator), int(value.denominator)) for value in values]
+    mid = np.array([_quotient(*ratio) for ratio in ratios])
+    return Ball(mid, (2 * UNIT * np.abs(mid) + TINY) * [above != 0 for above, _ in ratios])
+
+
+def enclosure(exact: Matrix) -> Ball:
+    flat, shape = enclosed(exact.entries()), (exact.nrows(), exact.ncols())
+    return Ball(flat.mid.reshape(shape), flat.rad.reshape(shape))
+
+
+def logarithm(value: Any) -> Ball:
+    """Of a positive fraction of any size."""
+    doublings = int(value.numerator).bit_length() - int(value.denominator).bit_length()
+    near_one = value / number(Fraction(2) ** doublings)
+    return enclosed([near_one])[0].log() + doublings * Ball.of(2.0).log()
+
+
+def rounded_down(value: Fraction) -> float:
+    nearest = _quotient(value.numerator, value.denominator)
+    return math.nextafter(nearest, -math.inf) if nearest > value else nearest
+
+
+def _quotient(above: int, below: int) -> float:
+    try:
+        return above / below
+    except OverflowError:
+        return math.inf if above > 0 else -math.inf
