@@ -277,7 +277,8 @@ def flatten(x: Point) -> Array:
         x = [x[name] for name in sorted(x, key=str)]
     if isinstance(x, list | tuple):
         return np.concatenate([np.empty(0), *(flatten(part) for part in x)])
-    return np.asarray(x.toarray() if sparse.issparse(x) else x, dtype=np.float64).ravel()
+    x = np.asarray(x.toarray() if sparse.issparse(x) else x)
+    return flatten([x.real, x.imag]) if np.iscomplexobj(x) else np.asarray(x, np.float64).ravel()
 
 
 def refuse_large_reference(problem: Problem, remedy: str = "use one of our own solvers") -> None:

@@ -210,6 +210,13 @@ def total(balls: Iterable[Ball]) -> Ball:
     return sum(others, first)
 
 
+def sum_remainder(first: Array, second: Array) -> Array:
+    """Exactly what rounding takes from first + second (lemma 4)."""
+    rounded = first + second
+    kept = rounded - first
+    return (first - (rounded - kept)) + (second - kept)
+
+
 def scaled_without_underflow(values: Array, factor: float) -> Array | None:
     """The rounded products, if each is within one relative rounding of the exact one (lemma 12)."""
     products = factor * values

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.proof import rational
-from cvxmetric.proof.ball import TINY, UNIT, Array, Ball, Indices, gamma
+from cvxmetric.proof.ball import TINY, UNIT, Array, Ball, Indices, gamma, sum_remainder
 from cvxmetric.proof.compiled import MANY_PAIRS
 from cvxmetric.proof.deadline import checkpoint, chunks
 from cvxmetric.proof.many_pairs import ROWS_A_PRODUCT, CentredSamples
@@ -31,13 +31,6 @@ class Precision(IntEnum):
     PLAIN = 0  # float64, with a bound on the rounding
     SPLIT = 1  # products with the error of a single rounding, at five times the cost
     EXACT = 2  # rationals, at a few hundred times the cost
-
-
-def sum_remainder(first: Array, second: Array) -> Array:
-    """Exactly what rounding takes from first + second (lemma 4)."""
-    rounded = first + second
-    kept = rounded - first
-    return (first - (rounded - kept)) + (second - kept)
 
 
 def split_product(left: Array, right: Array) -> Array:

@@ -174,7 +174,7 @@ class Run:
                 if candidate.dual is None and score is not None:
                     if solver.foreign:
                         self._borrow_bounds(solver)
-                    if self.problem._bounded_by is self.problem and best.verdict() is None:
+                    if best.verdict() is None:
                         best.offer_dual(self.problem.dual_from(score.x))
                 best.offer_dual(candidate.dual)
                 best.offer_ray(candidate.ray)

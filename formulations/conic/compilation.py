@@ -1,9 +1,10 @@
-"""From a CVXPY problem to arrays. Nothing of the user's is changed, and nothing of it is kept."""
+"""From a CVXPY problem to a model of the kernel's. Nothing of the user's is changed."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import cvxpy as cp
@@ -11,60 +12,38 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.conic import atoms
-from cvxmetric.formulations.conic.extraction import Extract, extract
-from cvxmetric.formulations.conic.form import Kind
-from cvxmetric.formulations.conic.model import Model, Step
-from cvxmetric.formulations.conic.quadratic import square_root
+from cvxmetric.formulations.conic import functions
+from cvxmetric.formulations.conic.expressions import Expressions, embedded, name_of, parts
+from cvxmetric.formulations.conic.geometric import Logarithms
+from cvxmetric.formulations.conic.multipliers import Layout, Part
+from cvxmetric.formulations.conic.problem import ConicProblem, finished_model
 from cvxmetric.formulations.conic.variables import Variables
+from cvxmetric.proof.conic.cones import Kind, triangle_places
+from cvxmetric.proof.conic.tape import HALF, MINUS_ONE, ONE, NotConvexError, Tape, stacked
 
 NAME_WIDTH = 60
-SOLVED_FOR = {
-    "PartialProblem": "partial_optimize",
-    "PerspectiveAtom": "perspective",
-    "perspective": "perspective",  # its class in older versions of CVXPY
-    "SuppFuncAtom": "suppfunc",
-}
-APPROXIMATED = ("quantum_rel_entr", "OpRelEntrConeQuad", "RelEntrConeQuad")
-PARAMETERS: dict[str, Callable[[Any], Any]] = {
-    "HuberAtom": lambda atom: atom.M.value,
-    "lambda_sum_largest": lambda atom: atom.k,
-    "Pnorm": lambda atom: atom.p,
-    "Power": lambda atom: atom.p_used,
-    "sum_largest": lambda atom: atom.k,
-}
+MOST_SHOWN = 100  # entries of a constant: CVXPY takes long to print a larger one
 
 
-def compiled(problem: cp.Problem) -> dict[str, Any]:
-    """The arguments of a `ConicProblem`."""
-    names = [_named(number, constraint) for number, constraint in enumerate(problem.constraints)]
-    _refuse_unfit(problem, names)
-    maximised, variables = isinstance(problem.objective, cp.Maximize), problem.variables()
-    fixed = _Fixing()
-    objective = fixed(-problem.objective.expr if maximised else problem.objective.expr)
-    constraints = [fixed(constraint) for constraint in problem.constraints]
-    factored = _Factoring()
-    inner = outer = extract(factored(objective), [*map(factored, constraints)], variables)
-
-    split = _Splitting()
-    linear, stated = split(objective), [split(constraint) for constraint in constraints]
-    if split.steps or split.domain:
-        stated += [constraint for constraint, _ in split.domain]
-        outer = extract(linear, stated, [*variables, *split.values], split.inputs)
-    if len(outer.form.c) > max(columns.max(initial=-1) for columns in outer.columns) + 1:
-        raise ValueError("the model needs variables that are not its own to judge a point")
-    outputs = outer.columns[len(variables) :]
-    steps = (step._replace(outputs=c.ravel()) for step, c in zip(split.steps, outputs, strict=True))
-    return {
-        "form": inner.form,
-        "model": Model(outer.form, outer.watched, tuple(steps)),
-        "variables": _variables(variables, outer),
-        "constraints": (*names, *(name for _, name in split.domain)),
-        "owners": inner.owners,
-        "outer_owners": outer.owners,
-        "maximised": maximised,
-        "nonnegative": bool(objective.is_nonneg()),
-    }
+def compiled(problem: cp.Problem) -> ConicProblem:
+    """A model is convex if it follows the kernel's rules or CVXPY's. No bound rests on the latter."""
+    _refuse_unfit(problem)
+    try:
+        ours = _Writer(problem, Expressions).problem()
+        if ours.program.model.is_dcp or problem.is_dcp():
+            return ours
+    except ValueError:
+        if problem.is_dcp():
+            raise
+    if problem.is_dgp():
+        return _Writer(problem, Logarithms).problem()
+    names = ["the objective", *Names(problem.constraints)]
+    for name, part in zip(names, [problem.objective, *problem.constraints], strict=True):
+        if not part.is_dcp():
+            has_matrix = any(atom.__name__ == "QuadForm" for atom in part.atoms())
+            advice = "; write a quad_form as sum_squares of a factor" * has_matrix
+            raise ValueError(f"{name} is not convex by CVXPY's rules (DCP): {_shown(part)}{advice}")
+    raise NotConvexError("the model is not convex")
 
 
 def distinct_names(variables: list[Any]) -> list[str]:
@@ -78,180 +57,260 @@ def distinct_names(variables: list[Any]) -> list[str]:
     return names
 
 
-def _named(number: int, constraint: Any) -> str:
-    return f"constraint {number} ({getattr(constraint, 'label', None) or _shown(constraint)})"
+class Names(Sequence[str]):
+    """Of constraints, and then of the atoms whose domains are further ones. Printed on demand."""
+
+    def __init__(self, constraints: Sequence[Any]) -> None:
+        self.count_stated, self.nodes = len(constraints), list(constraints)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, number: Any) -> Any:
+        node = self.nodes[number]
+        if number >= self.count_stated:
+            return f"the domain of {_shown(node)}"
+        return f"constraint {number} ({getattr(node, 'label', None) or _shown(node)})"
 
 
 def _shown(node: Any) -> str:
-    text = " ".join(str(node).split())
+    if any(constant.size > MOST_SHOWN for constant in node.constants()):
+        text = "on " + ", ".join(variable.name() for variable in node.variables())
+    else:
+        text = " ".join(str(node).split())
     half = NAME_WIDTH // 2
     return text if len(text) <= NAME_WIDTH else f"{text[:half]} ... {text[-half:]}"
 
 
-def _refuse_unfit(problem: cp.Problem, names: list[str]) -> None:
+def _refuse_unfit(problem: cp.Problem) -> None:
     if not any(variable.size for variable in problem.variables()):
         raise ValueError("the problem has no variables")
     for variable in problem.variables():
-        if variable.attributes["boolean"] or variable.attributes["integer"]:
-            kind = "boolean" if variable.attributes["boolean"] else "integer"
-            raise ValueError(
-                f"the variable {variable.name()} is {kind}, so the model is not convex"
-            )
-    for leaf in (*problem.variables(), *problem.parameters(), *problem.constants()):
-        if leaf.is_complex():
-            raise ValueError(f"{_shown(leaf)} is complex: write its real and imaginary parts")
+        for kind in ("boolean", "integer"):
+            if variable.attributes[kind]:
+                name = variable.name()
+                raise ValueError(f"the variable {name} is {kind}, so the model is not convex")
     for parameter in problem.parameters():
         if parameter.value is None:
             raise ValueError(f"the parameter {parameter.name()} has no value")
-    for name, part in zip(
-        ["the objective", *names], [problem.objective, *problem.constraints], strict=True
-    ):
-        if isinstance(part, cp.FiniteSet):
+    for number, constraint in enumerate(problem.constraints):
+        if isinstance(constraint, cp.FiniteSet):
+            name = Names(problem.constraints)[number]
             raise ValueError(f"{name} is an integer constraint, so the model is not convex")
-        if not part.is_dcp():
-            advice = "; write this geometric program in its logarithms" * problem.is_dgp()
-            raise ValueError(f"{name} is not convex by CVXPY's rules (DCP): {_shown(part)}{advice}")
 
 
-class _Rewriting:
-    """A copy of a tree, in which a node that is met twice is still one node."""
+class _Writer:
+    def __init__(self, source: cp.Problem, language: type[Expressions]) -> None:
+        self.source, self.tape, self.names = source, Tape(), Names(source.constraints)
+        self.is_logarithmic = language is Logarithms
+        self.registers = language(self.tape)
+        # Each atom owns the requirements that it makes, which are its domain.
+        self._written, self.registers.written = self.registers.written, self._node  # type: ignore[method-assign]
 
-    def __init__(self) -> None:
-        self.done: dict[int, tuple[Any, Any]] = {}
+    def problem(self) -> ConicProblem:
+        source, tape = self.source, self.tape
+        variables, columns = self._variables(source.variables())
+        is_maximum = isinstance(source.objective, cp.Maximize)
+        objective = parts(self.registers(source.objective.expr))[0].reshape(())
+        objective = tape.negative(objective) if is_maximum else objective
+        layout = []
+        for number, constraint in enumerate(source.constraints):
+            with self._owned_by(number):
+                layout.append(self._constraint(constraint))
+        model, is_bounded = finished_model(
+            tape, columns, objective, variables, self.registers.deficits
+        )
+        return ConicProblem(
+            model=model,
+            variables=variables,
+            constraints=self.names,
+            layout=Layout.of(layout),
+            maximised=is_maximum,
+            has_lower_bounds=is_bounded,
+            _source=source,
+            _parameters=[np.copy(parameter.value) for parameter in source.parameters()],
+        )
 
-    def __call__(self, node: Any) -> Any:
-        if id(node) not in self.done:
-            self.done[id(node)] = node, self.rewritten(node)
-        return self.done[id(node)][1]
+    @contextmanager
+    def _owned_by(self, owner: int) -> Iterator[None]:
+        before, self.tape.owner = self.tape.owner, owner
+        yield
+        self.tape.owner = before
 
-    def rewritten(self, node: Any) -> Any:
-        arguments = [self(argument) for argument in node.args]
-        is_same = all(new is old for new, old in zip(arguments, node.args, strict=True))
-        return node if is_same else node.copy(arguments)
+    def _node(self, node: Any) -> Any:
+        name = name_of(node)
+        if name not in functions.FUNCTIONS and name != "indicator" and not self.is_logarithmic:
+            return self._written(node)
+        self.names.nodes.append(node)
+        with self._owned_by(len(self.names) - 1):
+            if name != "indicator":
+                return self._written(node)
+            for constraint in node.args:
+                self._constraint(constraint)
+            return self.tape.constants(0.0)
 
+    def _variables(self, variables: list[Any]) -> tuple[Variables, Indices]:
+        tape, first = self.tape, self.tape.count
+        named = dict(zip(distinct_names(variables), variables, strict=True))
+        entries = {name: _entries(tape, variable) for name, variable in named.items()}
+        columns = np.arange(first, tape.count)
+        lower, upper = np.full(len(columns), -np.inf), np.full(len(columns), np.inf)
+        definite, imaginary = {}, {}
+        for name, variable in named.items():
+            real, signed = entries[name]
+            registers = real
+            if variable.is_complex():
+                imaginary[name] = np.sign(signed) * (np.abs(signed) - first + 1)
+                flipped = np.where(signed < 0, tape.negative(np.abs(signed)), signed)
+                registers = real + 1j * flipped
+            self.registers.known[id(variable)] = registers
+            least, most = self._bounds(variable)
+            np.maximum.at(lower, real[real > 0] - first, least[real > 0])
+            np.minimum.at(upper, real[real > 0] - first, most[real > 0])
+            sign = int(bool(variable.attributes["PSD"])) - int(bool(variable.attributes["NSD"]))
+            if sign:
+                definite[name] = sign
+                matrix = embedded(registers, tape) if variable.is_complex() else registers
+                tape.require(Kind.SEMIDEFINITE, matrix if sign > 0 else tape.negative(matrix))
+        places = {name: np.where(real > 0, real - first, -1) for name, (real, _) in entries.items()}
+        found = Variables(places, definite, lower, upper, imaginary, self.is_logarithmic)
+        found.require_bounds(tape, columns)
+        return found, columns
 
-class _Fixing(_Rewriting):
-    """Parameters become their values, and a power that CVXPY would round becomes exact."""
-
-    def rewritten(self, node: Any) -> Any:
-        name = type(node).__name__
-        if name in SOLVED_FOR:
-            raise ValueError(
-                f"{SOLVED_FOR[name]} holds a model of its own, whose value cannot be verified: "
-                "write its variables and constraints in the model"
+    def _bounds(self, variable: Any) -> tuple[Array, Array]:
+        attributes, ends = variable.attributes, []
+        for end in variable.bounds if attributes["bounds"] is not None else (-np.inf, np.inf):
+            if isinstance(end, cp.Expression) and not isinstance(end, cp.Constant | cp.Parameter):
+                raise ValueError(f"write the bounds of {variable.name()} as constraints")
+            value = getattr(end, "value", end)
+            ends.append(
+                np.broadcast_to(
+                    value.toarray() if sparse.issparse(value) else value, variable.shape
+                )
             )
-        if name in APPROXIMATED or getattr(node, "quad_approx", None):
-            raise ValueError(f"CVXPY only approximates {name} here, so no bound on it would hold")
-        if isinstance(node, cp.Parameter):
-            return cp.Constant(node.value)
-        if name == "PowerApprox" and float(node.p_used) != node.p.value:
-            return cp.power(self(node.args[0]), float(node.p.value), approx=False)
-        return super().rewritten(node)
+        lower, upper = ends
+        if attributes["nonneg"] or attributes["pos"]:
+            lower = np.maximum(lower, 0.0)
+        if attributes["nonpos"] or attributes["neg"]:
+            upper = np.minimum(upper, 0.0)
+        return np.asarray(lower), np.asarray(upper)
 
+    def _constraint(self, constraint: Any) -> list[Part]:
+        """Write it, and give the parts of its `dual_value`."""
+        name = name_of(constraint)
+        self.registers._inputs(constraint)  # refuses the cones that CVXPY approximates
+        arguments = [self.registers(argument) for argument in constraint.args]
+        if name in ("Equality", "Zero"):
+            return self._equality(*arguments)
+        if name == "PSD":
+            return self._semidefinite(arguments[0])
+        if any(map(np.iscomplexobj, arguments)) and name != "SOC":
+            raise ValueError(f"{_shown(constraint)} compares complex numbers")
+        if name in ("Inequality", "NonPos", "NonNeg"):
+            zero = self.tape.constants(0.0)
+            smaller, larger = (zero, *arguments) if name == "NonNeg" else (*arguments, zero)[:2]
+            return self._inequality(constraint, smaller, larger)
+        if self.is_logarithmic or name not in ("SOC", "RSOC", "ExpCone", "PowCone3D", "PowConeND"):
+            raise ValueError(f"the constraint {name} cannot be verified: write it in other cones")
+        # Fresh registers, by which each row's multiplier is found.
+        arguments = [self.registers.linear(self._copy, argument) for argument in arguments]
+        self._cone(constraint, name, arguments)
+        return [_part(argument) for argument in arguments]
 
-class _Factoring(_Rewriting):
-    """A quadratic form becomes a sum of squares."""
+    def _copy(self, registers: Indices) -> Indices:
+        return self.tape.multiply(ONE, registers)
 
-    def rewritten(self, node: Any) -> Any:
-        if type(node).__name__ != "QuadForm" or node.is_constant():
-            return super().rewritten(node)
-        (x, P), sign = node.args, -1 if node.is_atom_concave() else 1
-        F = square_root(sign * P.value)
-        if not (x.is_affine() and F.shape[0]):  # F x need not follow CVXPY's rules
-            return super().rewritten(node)
-        return cp.reshape(sign * cp.sum_squares(F @ cp.vec(x, order="C")), node.shape, order="C")
+    def _equality(self, left: Any, right: Any = 0) -> list[Part]:
+        difference = self.registers.linear(self.tape.subtract, np.asarray(right), left)
+        self.tape.require(Kind.ZERO, _part(difference).registers)
+        return [_part(difference)]
 
+    def _inequality(self, constraint: Any, smaller: Indices, larger: Indices) -> list[Part]:
+        slacks = self.tape.subtract(larger, smaller)
+        sides = (-1, 1) if len(constraint.args) > 1 else ()
+        for sign, side, registers in zip(sides, constraint.args, (smaller, larger), strict=False):
+            if self.tape.is_constant[registers].all():  # a bound of infinity says 1 >= 0 or -1 >= 0
+                value = self.tape.numbers[registers]
+                value = side.value if np.isnan(value).any() else value
+                value = sign * (value.toarray() if sparse.issparse(value) else value)
+                slacks = np.where(np.isinf(value), np.where(value > 0, ONE, MINUS_ONE), slacks)
+        self.tape.require(Kind.NONNEGATIVE, slacks)
+        return [_part(slacks)]
 
-class _Splitting(_Rewriting):
-    """Each nonlinear atom becomes a variable, and a step that computes it."""
+    def _semidefinite(self, matrix: Any) -> list[Part]:
+        """CVXPY's constraint is on the symmetric or the Hermitian part."""
+        is_complex = np.iscomplexobj(matrix)
+        matrix = (
+            self.registers.hermitian_part(matrix)
+            if is_complex
+            else self.tape.symmetric_part(matrix)
+        )
+        side = matrix.shape[-1]
+        i, j = np.triu_indices(side)
+        S = self._copy(matrix[..., i, j])[..., triangle_places(side)]
+        self.tape.require(Kind.SEMIDEFINITE, S)
+        halves = np.broadcast_to(0.5 + 0.5 * np.eye(side), S.shape)
+        if not is_complex:
+            return [Part(S[None], halves[None])]
+        top, bottom = slice(side // 2), slice(side // 2, None)
+        blocks = [(top, top, 1), (bottom, bottom, 1), (bottom, top, 1j), (top, bottom, -1j)]
+        registers = np.stack([S[..., a, b] for a, b, _ in blocks])
+        return [Part(registers, np.stack([f * halves[..., a, b] for a, b, f in blocks]))]
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.steps: list[Step] = []
-        self.values: list[Any] = []
-        self.inputs: list[Any] = []
-        self.domain: list[tuple[Any, str]] = []
-        self.count = 0  # of the inputs' entries
+    def _cone(self, constraint: Any, name: str, arguments: list[Any]) -> None:
+        tape = self.tape
 
-    def rewritten(self, node: Any) -> Any:
-        name = type(node).__name__.removesuffix("Approx")
-        if name == "indicator":
-            self._restrict(node, node.args)
-            return cp.Constant(0.0)
-        if name == "PowConeND":
-            W, z = node.args
-            weights, rows = (
-                np.moveaxis(a, node.axis, -1) for a in (node.alpha.value, self._rows(W))
+        def lines(matrix: Any) -> Indices:
+            """One vector for each cone."""
+            vectors = (
+                matrix.T if constraint.axis == 0 and matrix.ndim == 2 else np.atleast_2d(matrix)
             )
-            self._restrict(node, [W >= 0])
-            return self(cp.abs(z)) <= self._step("GeoMean", weights, [rows], z.shape)
-        if isinstance(node, cp.Constraint) or node.is_constant() or not node.args:
-            return super().rewritten(node)
-        if node.is_atom_affine() and name != "cumsum":  # for which CVXPY adds variables
-            return super().rewritten(node)
-        if name == "QuadForm":  # with x as a variable, P x keeps P's own numbers and sparsity
-            x, P = node.args
-            own = self._step("identity", np.array(0.0), [self._rows(x)], x.shape)
-            return self._step(name, np.array(0.0), [*map(self._rows, (own, P @ own))], node.shape)
-        rows = [self._rows(argument) for argument in node.args]
-        is_even = type(node).__name__ == "Power" and node.p_used > 1 and node.p_used % 2 == 0
-        self._restrict(node, [] if is_even else node._domain())
-        return self._atom(node, name, rows)
+            return np.concatenate(parts(vectors), axis=1) if np.iscomplexobj(vectors) else vectors
 
-    def _atom(self, node: Any, name: str, rows: list[Indices]) -> Any:
-        parameter = np.array(float(PARAMETERS[name](node) if name in PARAMETERS else 0))
-        if name in atoms.ELEMENTWISE:
-            rows = [np.broadcast_to(part, node.shape).copy() for part in rows]
-        elif name.startswith("cum"):
-            axis = node.axis if node.ndim > 1 else 0
-            along = np.moveaxis(rows[0], axis, -1) if node.ndim > 1 else rows[0].ravel()
-            value = self._step(name, parameter, [along], along.shape)
-            return (
-                cp.moveaxis(value, [-1 % node.ndim], [axis % node.ndim]) if node.ndim > 1 else value
+        if name == "SOC":
+            t, X = arguments
+            tape.require(Kind.SECOND_ORDER, np.column_stack([parts(t)[0].ravel(), lines(X)]))
+        elif name == "RSOC":
+            u, v, X = arguments
+            tape.require(Kind.ROTATED, np.column_stack([u.ravel(), v.ravel(), lines(X)]))
+        elif name == "ExpCone":
+            tape.require(Kind.EXPONENTIAL, stacked(*arguments))
+        elif name == "PowCone3D":
+            alphas = np.broadcast_to(constraint.alpha.value, arguments[0].shape or (1,))
+            tape.require(Kind.POWER, stacked(*arguments), tape.constants(alphas))
+        else:
+            W, z = arguments
+            weights = lines(tape.constants(constraint.alpha.value))
+            left, right, alphas = functions.halves_of_mean(tape, lines(W), weights)
+            tape.require(
+                Kind.POWER, stacked(left, right, z.ravel()), HALF if alphas is None else alphas
             )
-        elif name in atoms.ALONG_AN_AXIS:
-            rows = [_last(rows[0], node.axis), *(part.ravel() for part in rows[1:])]
-            if name == "GeoMean":
-                rows, parameter = [rows[0][..., node._keep]], np.array(node.w, dtype=np.float64)
-        elif name not in atoms.ATOMS:
-            raise ValueError(f"the atom {name} cannot be verified: write it in other atoms")
-        return self._step(name, parameter, rows, node.shape)
-
-    def _rows(self, argument: Any) -> Indices:
-        self.inputs.append(self(argument))
-        self.count += argument.size
-        return np.arange(self.count - argument.size, self.count).reshape(argument.shape)
-
-    def _step(self, atom: str, parameter: Array, rows: list[Indices], shape: Any) -> Any:
-        self.steps.append(Step(atom, parameter, tuple(rows), np.empty(0, dtype=np.intp)))
-        self.values.append(cp.Variable(shape))
-        return self.values[-1]
-
-    def _restrict(self, node: Any, constraints: list[Any]) -> None:
-        for constraint in constraints:
-            stated = self(constraint)
-            self.domain.append((stated, f"the domain of {_shown(node)}"))
 
 
-def _last(rows: Indices, axis: Any) -> Indices:
-    """The reduced axes as one last axis, in CVXPY's column-major order."""
-    axes = list(range(rows.ndim) if axis is None else np.atleast_1d(axis))
-    moved = np.moveaxis(rows, axes[::-1], range(-len(axes), 0))
-    return moved.reshape(*moved.shape[: rows.ndim - len(axes)], -1)
+def _part(registers: Any) -> Part:
+    if not np.iscomplexobj(registers):
+        return Part(registers[None], np.ones(1))
+    return Part(np.stack(parts(registers)), np.array([1, 1j]).reshape(2, *[1] * registers.ndim))
 
 
-def _variables(variables: list[Any], outer: Extract) -> Variables:
-    """Their bounds are read from the rows that no constraint owns."""
-    names = distinct_names(variables)
-    columns = dict(zip(names, outer.columns, strict=False))
-    form, count = outer.form, max(c.max(initial=-1) for c in columns.values()) + 1
-    is_bound = (outer.owners < 0) & np.repeat(form.kinds == Kind.NONNEGATIVE, form.sizes)
-    rows = np.flatnonzero(is_bound & (np.diff(form.A.indptr) == 1))
-    entries = sparse.coo_array(form.A[rows])
-    limits, is_lower = -form.b[rows] / entries.data + 0.0, entries.data > 0
-    lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
-    np.maximum.at(lower, entries.col[is_lower], limits[is_lower])
-    np.minimum.at(upper, entries.col[~is_lower], limits[~is_lower])
-    signs = (int(bool(v.attributes["PSD"])) - int(bool(v.attributes["NSD"])) for v in variables)
-    definite = {name: sign for name, sign in zip(names, signs, strict=True) if sign}
-    return Variables(columns, definite, lower, upper)
+def _entries(tape: Tape, variable: Any) -> tuple[Indices, Indices]:
+    """The registers of the real parts, and those of the imaginary parts times their signs."""
+    attributes, shape = variable.attributes, variable.shape
+    is_symmetric = any(attributes[name] for name in ("symmetric", "PSD", "NSD", "hermitian"))
+    is_free = np.ones(shape, dtype=bool)
+    if attributes["diag"]:
+        is_free = np.eye(shape[0], dtype=bool)
+    elif variable.sparse_idx is not None:
+        is_free = np.zeros(shape, dtype=bool)
+        is_free[tuple(variable.sparse_idx)] = True
+    elif is_symmetric:
+        is_free = np.triu(is_free)
+    real, imaginary = np.zeros(shape, dtype=np.intp), np.zeros(shape, dtype=np.intp)
+    if not attributes["imag"]:
+        real[is_free] = tape.variables(int(is_free.sum()))
+    if variable.is_complex():
+        is_free = np.triu(is_free, 1) if is_symmetric else is_free
+        imaginary[is_free] = tape.variables(int(is_free.sum()))
+    if is_symmetric:
+        return np.maximum(real, real.mT), imaginary - imaginary.mT
+    return real, imaginary

@@ -21,7 +21,8 @@ def declare(form: Any, columns: dict[str, np.ndarray]) -> cp.Problem:
             ties.append(entries[np.flatnonzero(places < 0)] == 0)
         if not is_symmetric and len(distinct) < places.size:
             ties.append(entries == entries[first[inverse]])
-    if others := len(form.c) - sum(part.size for part in parts):
+    others = len(form.c) - sum(part.size for part in parts)
+    if others:
         parts.append(cp.Variable(others, name="_epigraphs"))
     x = cp.hstack(parts)
 

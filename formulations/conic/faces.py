@@ -1,8 +1,9 @@
-"""Faces of the dual cone, for duals that have no interior.
+"""Faces of the cones, for problems whose points or duals have no interior.
 
-An unused variable, a term of weight zero or a free variable split in two forces some multipliers
-to the boundary, where no margin can prove them. But each face is the dual cone of a relaxation,
-T (A x + b) in smaller cones, and a relaxation's bounds hold. So a face may be guessed.
+An unused variable, a term of weight zero or an equality written as two inequalities forces some
+slacks or multipliers to the boundary, where no margin can prove them. They are then held at zero,
+and the rest lie inside smaller cones (facial reduction; Borwein and Wolkowicz, 1981). A face may be
+guessed, since the kernel checks what comes of it.
 """
 
 from __future__ import annotations
@@ -13,128 +14,139 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Cone, Zero
 from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
-from cvxmetric.formulations.conic.form import ConicForm, Kind
-from cvxmetric.proof.sparse import exact_product
+from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.proof.conic.cones import Kind
 
-NOISE = 1e-14  # an eigenvalue this small, relatively, may be a zero
-LARGEST_DENOMINATOR = 64  # of the null vectors that a model's structure gives a PSD multiplier
+LARGEST_DENOMINATOR = 64  # of the null vectors that a model's structure gives a PSD matrix
 NEARLY_WHOLE = 1e-3
-EXACT = 2.0**25  # a sum of two products of smaller integers is a float
+LARGEST_ENTRY = 2.0**25  # a larger one is no sign of structure
 
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """Multipliers z of the relaxation are the multipliers T'z of the whole."""
+    """A form whose row k is `signs[k]` times row `rows[k]` of the whole.
 
-    form: ConicForm  # its A is exact, and its b may be rounded
-    T: sparse.csr_array
-    inverse: sparse.csr_array  # takes T'z back to z
+    A dual face leaves out the rows whose multipliers are zero. A primal one makes them equalities.
+    """
+
+    form: ConicForm
+    rows: Indices
+    signs: Array
 
     @classmethod
-    def whole(cls, form: ConicForm) -> Face:
-        identity = sparse.eye_array(len(form.b), format="csr")
-        return cls(form, identity, identity)
+    def of(cls, whole: ConicForm, is_kept: Array, dual: bool) -> Face:
+        """`is_kept` must be the `support` of a face."""
+        is_kept = is_kept | whole.equalities
+        signs = np.ones(len(is_kept))
+        if is_kept.all():
+            return cls(whole, np.arange(len(is_kept)), signs)
+        sizes = np.add.reduceat(is_kept.astype(np.intp), whole.starts)
+        is_split = (sizes < whole.sizes) & (whole.kinds != Kind.SEMIDEFINITE)
+        signs[whole.starts[is_split & (whole.kinds == Kind.EXPONENTIAL)]] = -1
+        copies = np.where(is_split, sizes, sizes > 0)
+        held = np.flatnonzero(~is_kept & (not dual))
+        rows = np.append(np.flatnonzero(is_kept), held)
+        kinds = np.repeat(np.where(is_split, Kind.NONNEGATIVE, whole.kinds), copies)
+        A = whole.A[rows]
+        form = ConicForm(
+            whole.c,
+            whole.offset,
+            A if (signs[rows] > 0).all() else sparse.diags_array(signs[rows]) @ A,
+            signs[rows] * whole.b[rows],
+            np.append(kinds, np.full(len(held), Kind.ZERO)).astype(np.intp),
+            np.append(np.repeat(np.where(is_split, 1, sizes), copies), np.ones_like(held)),
+            np.append(np.repeat(whole.alphas, copies), np.zeros(len(held))),
+        )
+        vars(form)["units"] = whole.units[0][rows], whole.units[1]
+        return cls(form, rows, signs[rows])
+
+    def restricted(self, v: Array) -> Array:
+        return self.signs * v[self.rows]
+
+    def extended(self, v: Array, count: int) -> Array:
+        whole = np.zeros(count)
+        whole[self.rows] = self.signs * v
+        return whole
 
 
-def face_of(form: ConicForm, y: Array, floor: Array | float = 0.0) -> Face | None:
-    """The face that y lies in, if it is a proper one. What is below its row's floor is zero."""
-    is_kept, floors = np.abs(y) > floor, np.broadcast_to(floor, y.shape)
-    bases: dict[int, Array] = {}
-    for cone in form.cones:
-        is_kept[cone.rows] = _support(cone, is_kept[cone.rows])
-        for rows in cone.rows if isinstance(cone, Semidefinite) else ():
-            basis = _range(cone, y[rows], is_kept[rows], floors[rows[0]])
-            if basis is not None:
-                bases[rows[0]] = basis
-    if is_kept.all() and not bases:
-        return None
-    return _relaxed(form, is_kept, bases) or _relaxed(form, is_kept, {})
-
-
-def _support(cone: Cone, large: Array) -> Array:
+def support(form: ConicForm, is_large: Array, dual: bool) -> Array:
     """The rows of the smallest face, among those that are sets of rows, with the large entries."""
+    return form.joined(_support(cone, is_large[cone.rows], dual) for cone in form.cones) > 0
+
+
+def _support(cone: Cone, large: Array, dual: bool) -> Array:
     if isinstance(cone, Zero):
         return np.ones_like(large)
     if isinstance(cone, Semidefinite):
         diagonal = large[:, np.diagonal(cone.places)]
         return diagonal[:, cone.triangle[0]] & diagonal[:, cone.triangle[1]]
-    linear = np.zeros(large.shape[1], dtype=bool)  # rows that the cone keeps from being negative
+    linear = np.zeros(large.shape[1], dtype=bool)  # the rows that keep a sign on the cone's edge
     if isinstance(cone, Exponential):
-        linear[1:], is_whole = True, large[:, 0] & large[:, 2]
+        linear[[int(dual), 2]] = True
+        is_whole = large[:, 1 - dual] & large[:, 2]
     elif isinstance(cone, Rotated | Power):
-        linear[:2], is_whole = True, large[:, 0] & large[:, 1]
+        linear[:2] = True
+        is_whole = large[:, 0] & large[:, 1]
     else:
         is_whole = large[:, 0]
     return is_whole[:, None] | (large & linear)
 
 
-def _range(cone: Any, y: Array, is_kept: Array, floor: float) -> Array | None:
-    """Integer columns that span a singular Y, if it has such and they are not unit vectors."""
-    used = np.flatnonzero(is_kept[np.diagonal(cone.places)])
+def bases_of(form: ConicForm, v: Array, floors: Array, dual: bool) -> dict[int, Array]:
+    """For each singular PSD matrix in v, an integer basis in which its face is a set of rows.
+
+    What is below its row's floor counts as zero. The keys are the cones' first rows.
+    """
+    bases = {}
+    for cone in form.cones:
+        for rows in cone.rows if isinstance(cone, Semidefinite) else ():
+            basis = _basis(cone, v[rows], floors[rows[0]], dual)
+            if basis is not None:
+                bases[int(rows[0])] = basis
+    return bases
+
+
+def _basis(cone: Any, v: Array, floor: float, dual: bool) -> Array | None:
+    """Some of its columns span the range of a multiplier, or the null space of a slack."""
+    matrix = cone.matrices(v, 1 + dual)
+    used = np.flatnonzero(np.diagonal(matrix) > floor)
     if len(used) < 2:
         return None
-    values, vectors = np.linalg.eigh(cone.matrices(y, 2)[np.ix_(used, used)])
-    null = vectors[:, values <= max(floor, NOISE * values[-1])].T
+    values, vectors = np.linalg.eigh(matrix[np.ix_(used, used)])
+    null = vectors[:, values <= floor].T
     if not 0 < len(null) < len(used):
         return None
     order = linalg.qr(null, mode="r", pivoting=True)[1]
     bound, free = order[: len(null)], np.sort(order[len(null) :])
-    ratios = -np.linalg.solve(null[:, bound], null[:, free])
+    ratios = np.linalg.solve(null[:, bound], null[:, free])  # the null space is [I, ratios]
     for multiple in range(1, LARGEST_DENOMINATOR + 1):
         whole = np.rint(multiple * ratios)
-        if np.abs(multiple * ratios - whole).max() < NEARLY_WHOLE and 0 < abs(whole).max() < EXACT:
-            basis = np.zeros((cone.side, len(free)))
-            basis[used[free], np.arange(len(free))], basis[used[bound]] = multiple, whole
+        is_whole = np.abs(multiple * ratios - whole).max() < NEARLY_WHOLE
+        if is_whole and 0 < np.abs(whole).max() < LARGEST_ENTRY:
+            basis = np.eye(cone.side)
+            if dual:
+                basis[used[free], used[free]] = multiple
+                basis[np.ix_(used[bound], used[free])] = -whole
+            else:
+                basis[used[bound], used[bound]] = multiple
+                basis[np.ix_(used[free], used[bound])] = whole.T
             return basis
     return None
 
 
-def _relaxed(form: ConicForm, is_kept: Array, bases: dict[int, Array]) -> Face | None:
-    """The kept rows, and then V'S V for each PSD cone that has a basis V."""
-    is_kept, identity = is_kept.copy(), sparse.eye_array(len(form.b), format="csr")
-    maps, inverses = [], []
-    for start, basis in bases.items():
-        rows = start + np.arange(len(basis) * (len(basis) + 1) // 2)
-        is_kept[rows] = False
-        forward, backward = _congruence(basis)
-        maps.append(forward @ identity[rows])
-        inverses.append(backward @ identity[rows])
-    sizes = np.add.reduceat(is_kept.astype(np.intp), form.starts)
-    is_split = (sizes < form.sizes) & (form.kinds != Kind.SEMIDEFINITE)
-    copies = np.where(is_split, sizes, sizes > 0)
-    kinds = np.repeat(np.where(is_split, Kind.NONNEGATIVE, form.kinds), copies)
-    sizes = np.repeat(np.where(is_split, 1, sizes), copies)
-    selection = identity[np.flatnonzero(is_kept)]
-    T, inverse = (sparse.vstack([selection, *more], format="csr") for more in (maps, inverses))
-    A = exact_product(T, form.A) if bases else form.A[np.flatnonzero(is_kept)]
-    if A is None or not (bases or len(T.data) < len(form.b)):
-        return None
-    cones = (
-        np.append(kinds, [Kind.SEMIDEFINITE] * len(maps)).astype(np.intp),
-        np.append(sizes, [part.shape[0] for part in maps]).astype(np.intp),
-        np.append(np.repeat(form.alphas, copies), [0.0] * len(maps)),
-    )
-    return Face(ConicForm(form.c, form.offset, A, T @ form.b, *cones), T, inverse)
-
-
-def _congruence(basis: Array) -> tuple[Any, Any]:
-    """S -> V'S V on triangles, and V Z V' -> Z for multipliers."""
-    side, rank = basis.shape
-    (i, j), (a, b), V = np.triu_indices(side), np.triu_indices(rank), sparse.csr_array(basis.T)
-    full = sparse.kron(V, V, format="csr")[a * rank + b]
-    forward = full[:, i * side + j] + full[:, j * side + i] @ sparse.diags_array(1.0 * (i != j))
-    # Each column of V has a row that holds nothing else, and these rows of V Z V' are Z's.
-    is_lone = (np.count_nonzero(basis, axis=1) == 1)[:, None] & (basis != 0)
-    lone = is_lone.argmax(axis=0)
-    p, q, entries = (
-        np.minimum(lone[a], lone[b]),
-        np.maximum(lone[a], lone[b]),
-        basis[lone, range(rank)],
-    )
-    places = np.arange(len(a)), p * side - p * (p + 1) // 2 + q
-    return forward, sparse.csr_array((1 / (entries[a] * entries[b]), places), forward.shape)
+def changed(form: ConicForm, v: Array, bases: dict[int, Array], dual: bool, back: bool) -> Array:
+    """Slacks or multipliers in these bases, or taken back from them: V'S V and V^-1 Y V^-T."""
+    v = v.copy()
+    for first, V in bases.items():
+        size = len(V) * (len(V) + 1) // 2
+        cone = Semidefinite(np.arange(size)[None], np.zeros(1))
+        T = V if dual == back else np.linalg.inv(V)
+        T = T if dual else T.T
+        matrix = T @ cone.matrices(v[first : first + size], 1 + dual) @ T.T
+        v[first : first + size] = cone.packed(matrix, 1 + dual)
+    return v

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
+from cvxmetric.proof.conic.equations import ldl
 from cvxmetric.proof.deadline import checkpoint
 
 ALL_DENSE = 500  # up to this order, a dense factorisation is the quickest, and it is the stablest
@@ -27,7 +27,7 @@ def refuse_dense(order: int) -> None:
 
 
 class Factorisation:
-    """SuperLU takes the sparse part, and LAPACK its Schur complement.
+    """QDLDL takes the sparse part, and LAPACK its Schur complement.
 
     `shifts` are added to that complement's diagonal in proportion to it.
     """
@@ -51,10 +51,7 @@ class Factorisation:
             places = np.searchsorted(self.dense, where)
             schur[np.ix_(places, places)] += block
         if len(self.rest):
-            try:
-                self.inner = splu(matrix[self.rest][:, self.rest].tocsc(), diag_pivot_thresh=0.1)
-            except RuntimeError as error:
-                raise np.linalg.LinAlgError(str(error)) from None
+            self.inner = ldl(matrix[self.rest][:, self.rest])
             self._eliminate(schur)
         if len(schur):
             schur.flat[:: len(schur) + 1] *= 1 + shift
@@ -72,7 +69,7 @@ class Factorisation:
         for start in range(0, len(touched), width):
             checkpoint()
             piece = touched[start : start + width]
-            solved = self.inner.solve(self.border[piece].toarray().T)
+            solved = np.array([*map(self.inner.solve, self.border[piece].toarray())]).T
             schur[np.ix_(touched, piece)] -= border @ solved
 
     def solve(self, right: Array) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.form import ConicForm
-from cvxmetric.formulations.conic.model import Values
 from cvxmetric.formulations.conic.variables import Variables
 from cvxmetric.formulations.problem import Finding
+from cvxmetric.proof.conic.program import Program
+from cvxmetric.proof.conic.scoring import Values
 
 MOST_NAMED = 10
 MINOR = 1e-6  # a constraint with less of the largest multiplier has no part in a conflict
@@ -22,31 +23,30 @@ def broken(values: Values, owners: Indices, names: Sequence[str]) -> list[Findin
     np.maximum.at(sizes, owners, values.violations)
     found = []
     for k in _largest(sizes):
-        name, rows = [*names, "a variable's attribute"][k], values.violations[owners == k]
+        name = names[k] if k < len(names) else "a variable's attribute"
+        rows = values.violations[owners == (k if k < len(names) else -1)]
         found.append(Finding("feasibility", sizes[k], f"{name} is broken", _worst(rows)))
-    if not np.isfinite(values.objective.rad):
+    if not np.isfinite(values.objective.mid):
         found.append(Finding("domain", math.inf, "the objective is not finite at this point"))
     return found
 
 
 def slack(
-    values: Values, y: Array, gap: float, rows: Indices, outer_rows: Indices, names: Sequence[str]
+    values: Values, y: Array, program: Program, form: ConicForm, names: Sequence[str]
 ) -> list[Finding]:
     """The gap is the sum of multiplier times slack, plus the Lagrangian's excess over its least."""
-    counts = [np.bincount(r + 1, minlength=len(names) + 1) for r in (rows, outer_rows)]
-    is_matched = np.append((counts[0] == counts[1])[1:], False)
-    inner, outer = (np.flatnonzero(is_matched[r]) for r in (rows, outer_rows))
-    inner, outer = (
-        k[np.argsort(r[k], kind="stable")] for k, r in ((inner, rows), (outer, outer_rows))
-    )
-    sizes = np.bincount(rows[inner], y[inner] * values.slacks.mid[outer], len(names))
+    rows = program.rows
+    owned = np.flatnonzero(rows.owners >= 0)
+    products = y[owned] * values.registers.mid[rows.registers[owned]]
+    sizes = np.bincount(rows.owners[owned], products, len(names))
     found = [
         Finding("complementarity", sizes[k], f"{names[k]} has slack where it should hold tight")
         for k in _largest(sizes)
     ]
-    if math.isfinite(rest := gap - sizes.sum()):
+    gap = values.registers.mid[program.model.objective] - (form.offset - form.b @ y)
+    if math.isfinite(gap - sizes.sum()):
         detail = "the point does not minimise the objective plus the constraints' priced terms"
-        found.append(Finding("stationarity", rest, detail))
+        found.append(Finding("stationarity", gap - sizes.sum(), detail))
     return found
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -20,20 +19,10 @@ from cvxmetric.formulations.conic.cones.cone import Cone, Nonnegative, Scaling, 
 from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated, SecondOrder
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
+from cvxmetric.proof.conic.cones import Kind
+from cvxmetric.proof.conic.program import Program
 
 BALANCING_ROUNDS = 10  # each halves the exponents' spread
-
-
-class Kind(IntEnum):
-    """Saved problems hold these numbers."""
-
-    ZERO = 0
-    NONNEGATIVE = 1
-    SECOND_ORDER = 2
-    ROTATED = 3
-    SEMIDEFINITE = 4
-    EXPONENTIAL = 5
-    POWER = 6
 
 
 CLASSES = Zero, Nonnegative, SecondOrder, Rotated, Semidefinite, Exponential, Power
@@ -57,6 +46,18 @@ class ConicForm:
     sizes: Indices
     alphas: Array  # zero but for power cones
 
+    @classmethod
+    def of(cls, program: Program) -> ConicForm:
+        """The midpoints of the kernel's balls."""
+        rows = program.rows
+        data = program.c.mid, float(program.offset.mid), program.A.mid, program.b.mid
+        return cls(*data, rows.kinds, rows.sizes, program.at_origin.mid[rows.alphas])
+
+    @property
+    def summary(self) -> str:
+        counts = {kind.name.lower(): self.sizes[self.kinds == kind].sum() for kind in Kind}
+        return ", ".join(f"{n} {kind.replace('_', '-')}" for kind, n in counts.items() if n)
+
     @cached_property
     def starts(self) -> Indices:
         """Each cone's first row."""
@@ -66,8 +67,9 @@ class ConicForm:
     def cones(self) -> list[Cone]:
         """Those of one kind and size together."""
         groups: list[Cone] = []
-        for kind, size in np.unique([self.kinds, self.sizes], axis=1).T:
-            chosen = (self.kinds == kind) & (self.sizes == size)
+        keys = self.sizes * len(Kind) + self.kinds
+        for key in np.unique(keys).tolist():
+            (size, kind), chosen = divmod(key, len(Kind)), keys == key
             rows = self.starts[chosen, None] + np.arange(size)
             groups.append(CLASSES[kind](rows, self.alphas[chosen]))
         return groups
@@ -87,10 +89,15 @@ class ConicForm:
         rows, columns, A = np.ones(len(self.b)), np.ones(len(self.c)), abs(self.A).tocoo()
         for _ in range(BALANCING_ROUNDS):
             peaks, tops = np.zeros(len(rows)), np.zeros(len(columns))
-            np.maximum.at(peaks, A.row, scaled := A.data * rows[A.row] * columns[A.col])
+            scaled = A.data * rows[A.row] * columns[A.col]
+            np.maximum.at(peaks, A.row, scaled)
             np.maximum.at(tops, A.col, scaled)
-            rows *= inverse_power_of_two(np.sqrt(self.largest_in_cone(peaks)))
-            columns *= inverse_power_of_two(np.sqrt(tops))
+            row_factors = inverse_power_of_two(np.sqrt(self.largest_in_cone(peaks) / 2))
+            column_factors = inverse_power_of_two(np.sqrt(tops / 2))
+            if (row_factors == 1).all() and (column_factors == 1).all():
+                break
+            rows *= row_factors
+            columns *= column_factors
         return rows, columns
 
     def largest_in_cone(self, values: Array) -> Array:
@@ -111,6 +118,24 @@ class ConicForm:
     def gradient(self, y: Array) -> Array:
         return self.joined(cone.gradient(y[cone.rows]) for cone in self.cones)
 
+    def conjugate(self, s: Array) -> Array:
+        return self.joined(cone.conjugate(s[cone.rows]) for cone in self.cones)
+
+    def inward(self, v: Array, floor: float, dual: bool) -> list[Array]:
+        """For each of `cones`, directions deep inside it: of the size of v, plus the floor."""
+        units = floor * self.units[0] ** (1 if dual else -1)
+        return [cone.inward(v[cone.rows], units[cone.rows], dual) for cone in self.cones]
+
+    def moved_inside(self, v: Array, floor: float, margins: list[Array], dual: bool) -> Array:
+        """v, moved along `inward` as far as gives each cone its margin."""
+        parts = []
+        for cone, direction, margin in zip(
+            self.cones, self.inward(v, floor, dual), margins, strict=True
+        ):
+            length = np.maximum(cone.shortfall(v[cone.rows], direction, dual) + margin, 0)
+            parts.append(v[cone.rows] + length[:, None] * direction)
+        return self.joined(parts)
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         steps = (cone.reach(v[cone.rows], change[cone.rows], dual) for cone in self.cones)
         return min(steps, default=math.inf)
@@ -125,8 +150,10 @@ class ConicForm:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def arguments(self) -> dict[str, Any]:
-        return self.__getstate__() | {"A": stored_matrix(self.A)}
+    @staticmethod
+    def check_cone(kind: int, size: int) -> None:
+        if not (0 <= kind < len(Kind) and SIZES[kind](size)):
+            raise ValueError("a cone has a size that its kind cannot have")
 
     @classmethod
     def from_arguments(cls, **given: Any) -> ConicForm:
@@ -137,8 +164,8 @@ class ConicForm:
         alphas = as_floats(given["alphas"], "alphas", kinds.shape)
         if sizes.shape != kinds.shape or sizes.sum() != len(b):
             raise ValueError("the cones do not cover the rows")
-        if not all(SIZES[kind](size) for kind, size in np.unique([kinds, sizes], axis=1).T):
-            raise ValueError("a cone has a size that its kind cannot have")
+        for kind, size in np.unique([kinds, sizes], axis=1).T:
+            cls.check_cone(kind, size)
         if (np.abs(alphas[kinds == Kind.POWER] - 0.5) >= 0.5).any():
             raise ValueError("a power cone's exponent must lie strictly between 0 and 1")
         offset = float(as_floats(given["offset"], "offset", ()))
@@ -155,11 +182,6 @@ def as_indices(values: Any, name: str, limit: int, least: int = 0) -> Indices:
     if ((numbers < least) | (numbers >= limit) | (numbers != np.rint(numbers))).any():
         raise ValueError(f"{name} must hold whole numbers from {least} to {limit - 1}")
     return numbers.astype(np.intp)
-
-
-def stored_matrix(matrix: sparse.csr_array) -> dict[str, Array]:
-    entries = matrix.tocoo()
-    return {"rows": entries.row, "columns": entries.col, "values": entries.data}
 
 
 def loaded_matrix(stored: dict[str, Any], shape: tuple[int, int]) -> sparse.csr_array:

@@ -3,109 +3,154 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError, as_floats
-from cvxmetric.formulations.conic import findings
-from cvxmetric.formulations.conic.bound import Prover
-from cvxmetric.formulations.conic.cones.second_order import Rotated
-from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
-from cvxmetric.formulations.conic.form import ConicForm, Kind, as_indices
-from cvxmetric.formulations.conic.model import Model, Values
+from cvxmetric.formulations.conic import findings, storage
+from cvxmetric.formulations.conic.form import ConicForm, as_indices
+from cvxmetric.formulations.conic.multipliers import Layout, Part
+from cvxmetric.formulations.conic.quadratic import Deficit
+from cvxmetric.formulations.conic.repair import Repair
 from cvxmetric.formulations.conic.variables import Variables
 from cvxmetric.formulations.problem import Evaluation, Finding, Point
 from cvxmetric.formulations.verified_problem import VerifiedProblem
 from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.conic.bounds import Bounds, Proposal
+from cvxmetric.proof.conic.cones import Kind, side_of
+from cvxmetric.proof.conic.program import Model, Program
+from cvxmetric.proof.conic.quadratic import deficit_bound
+from cvxmetric.proof.conic.scoring import Scoring, Values
+from cvxmetric.proof.conic.tape import Tape
+from cvxmetric.proof.verdict import Ceiling, Floor, Witnessed
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 FLOOR_SHARE = 1e-3  # `gap_floor` is this share of the objective's scale, and at most 1
-NEAR_ZERO = 1e-5  # of `gap_floor`: a bound further below zero shows that the optimum is not zero
 MISMATCH = 1e-6  # between two formulas for one objective, which rounding does not explain
 NEARLY_A_RAY = 1e-4  # A'y beside its terms, for a y that may prove infeasibility
 
 
-class ConicProblem(VerifiedProblem):
-    """What `from_cvxpy` returns. Its dual has one multiplier for each row of `form`."""
+def finished_model(
+    tape: Tape, columns: Indices, objective: Any, variables: Variables, deficits: Sequence[Deficit]
+) -> tuple[Model, bool]:
+    """The model, and whether its conic form is proved to be a relaxation of it."""
+    if not all(np.isfinite(each.weights).all() for each in deficits):
+        raise ValueError("the matrix of a quad_form is too large to bound: rescale it")
+    draft = Model(tape, columns, int(objective), variables.signs)
+    bounds = [deficit_bound(draft, each.x, each.weights) for each in deficits]
+    is_relaxation = all(map(math.isfinite, bounds))
+    for each, bound in zip(deficits, bounds, strict=True):
+        tape.numbers[each.register] = bound if is_relaxation else 0.0
+    return Model(tape, columns, int(objective), variables.signs), is_relaxation
 
-    form: ConicForm
+
+class ConicProblem(VerifiedProblem):
+    """What `from_cvxpy` and `read_problem` return.
+
+    A dual has one multiplier for each row of `form`. A list with each constraint's multiplier, as
+    CVXPY gives it, is taken too.
+    """
+
+    _explains_points_alone = True
+
     model: Model
     variables: Variables
-    constraints: tuple[str, ...]  # the user's, then the atoms' domains
-    owners: Indices  # for each row of `form`, its place in `constraints` or -1
-    outer_owners: Indices  # the same for `model.outer`
-    nonnegative: bool  # whether the objective is, by CVXPY's rules
+    constraints: Sequence[str]  # the user's, then the atoms' domains
+    layout: Layout
+    has_lower_bounds: bool  # not if a quad_form is indefinite by rounding, and x unbounded
+    _source: cp.Problem | None = None  # which is not stored
+    _parameters: Sequence[Array] = ()  # their values when the source was taken
 
     def __init__(self, **parts: Any) -> None:
         self._set(**parts)
+        form = self.form
+        if not all(np.isfinite(part).all() for part in (form.A.data, form.b, form.c, form.offset)):
+            raise ValueError("the problem's constants or parameters contain NaN or infinity")
 
     @classmethod
     def of_form(cls, form: ConicForm, constraints: tuple[str, ...], owners: Indices) -> Self:
         """The problem whose variable x has all the columns."""
-        count = len(form.c)
-        unbounded = np.full(count, np.inf)
+        tape, unbounded = Tape(), np.full(len(form.c), np.inf)
+        variables, columns = Variables.vector(-unbounded, unbounded), tape.variables(len(form.c))
+        objective, rows = storage.write_form(tape, form, columns, owners)
+        parts = []
+        for number in range(len(constraints)):
+            own = np.flatnonzero(owners == number)
+            cone = np.searchsorted(form.starts, own[:1])
+            is_matrix = (form.kinds[cone] == Kind.SEMIDEFINITE) & (form.sizes[cone] == len(own))
+            parts.append([Part.of_cones(rows[own], side_of(len(own)) * bool(is_matrix.any()))])
         return cls(
-            form=form,
-            model=Model(form, sparse.csr_array((0, count + 1)), ()),
-            variables=Variables({"x": np.arange(count)}, {}, -unbounded, unbounded),
+            model=finished_model(tape, columns, objective, variables, ())[0],
+            variables=variables,
             constraints=constraints,
-            owners=owners,
-            outer_owners=owners,
+            layout=Layout.of(parts),
             maximised=False,
-            nonnegative=False,
+            has_lower_bounds=True,
         )
 
     def __repr__(self) -> str:
-        form, names = self.form, list(self.variables.columns)
-        rows = {kind.name.lower(): form.sizes[form.kinds == kind].sum() for kind in Kind}
-        cones = ", ".join(f"{n} {kind.replace('_', '-')}" for kind, n in rows.items() if n)
+        names = list(self.variables.columns)
         goal = "a maximum, as the minimum of MINUS its objective; " if self.maximised else ""
         over = ", ".join(names) if len(names) <= 4 else f"{len(names)} variables"
-        return f"ConicProblem({goal}over {over}; rows: {cones or 'none'})"
+        return f"ConicProblem({goal}over {over}; rows: {self.form.summary or 'none'})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """CVXPY numbers its variables within one process, so the source stays behind."""
+        return super().__getstate__() | {"_source": None, "constraints": tuple(self.constraints)}
+
+    @cached_property
+    @quietly
+    def program(self) -> Program:
+        """The conic form, as the kernel holds it."""
+        return Program.of(self.model)
+
+    @cached_property
+    def _checks(self) -> Bounds:
+        return Bounds(self.program)
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        return Scoring(self._checks, self.variables.is_logarithmic, self.maximised)
+
+    @cached_property
+    def _repair(self) -> Repair:
+        return Repair(self._checks)
 
     @property
-    def _conic(self) -> Self:
-        return self
+    def form(self) -> ConicForm:
+        """The conic form in floats, for solvers."""
+        return self._repair.form
 
-    @cached_property
-    def prover(self) -> Prover:
-        return Prover(self.form)
-
-    @cached_property
-    def ray_prover(self) -> Prover:
-        """A bound above zero on a cost of zero proves that no point is feasible."""
-        return Prover(replace(self.form, c=np.zeros(len(self.form.c)), offset=0.0))
+    # Points
 
     def initial_point(self) -> Point:
-        return self.variables.point(self.variables.projected(np.zeros(len(self.variables))))
+        entries = np.full(len(self.variables), 1.0 * self.variables.is_logarithmic)
+        return self.variables.point(self.variables.projected(entries))
 
     def project(self, x: Point) -> Point:
         """On the variables' attributes."""
         return self.variables.point(self.variables.projected(self.variables.entries(x)))
 
-    @cached_property
-    def _last_values(self) -> dict[bytes, Values]:
-        return {}
-
     @quietly
     def _values(self, x: Point) -> Values:
-        entries = self.variables.entries(x)
-        if (values := self._last_values.get(key := entries.tobytes())) is None:
-            self._last_values.clear()
-            values = self._last_values[key] = self.model.at(entries)
-        return values
+        return self._scoring.at(self.variables.entries(x))
 
     def _enclose(self, x: Point, accuracy: float) -> tuple[Ball, float]:
         values = self._values(x)
-        objective = values.objective if np.isfinite(values.objective.rad) else Ball(np.inf)
-        return objective, float(values.violations.max(initial=0.0))
+        return values.objective, float(values.violations.max(initial=0.0))
+
+    def _ceiling_near(self, x: Point, violation: float, witness: Any) -> Ceiling:
+        return Ceiling() if witness is None else self._scoring.ceiling(witness)
+
+    def relative_violation(self, x: Point, violation: float) -> float:
+        """Each constraint is measured against the size of its terms at x."""
+        return self._scoring.relative_violation(self._values(x)) if violation else 0.0
 
     def confirmed(self, x: Point, claim: Evaluation, claimant: str) -> Evaluation:
         """What a subclass's own formulas say of x, held against this declaration of them."""
@@ -120,119 +165,173 @@ class ConicProblem(VerifiedProblem):
         rounding = difference if math.isfinite(difference) else math.inf
         return Evaluation(claim.objective, max(claim.violation, ours.violation), rounding)
 
-    @quietly
-    def relative_violation(self, x: Point, violation: float) -> float:
-        """Each row is measured against its own size."""
-        if not violation:
-            return 0.0
-        values = self._values(x)
-        return float((values.violations / values.sizes).max(where=values.violations > 0, initial=0))
-
     @cached_property
     def gap_floor(self) -> float:
+        if self.variables.is_logarithmic:
+            return 0.0
         (rows, columns), form = self.form.units, self.form
         scale = abs(self.objective(self.initial_point()))
         if not 0 < scale < math.inf:
             scale = np.abs(form.c * columns).max() * (np.abs(form.b * rows).max(initial=0) or 1.0)
         return float(min(FLOOR_SHARE * scale, 1.0)) or 1.0
 
+    def _floor(self, objective: float, bound: float) -> Floor:
+        return Floor(self.gap_floor, is_guessed=True)
+
     def gap_unit(self, objective: float, bound: float) -> float:
         """A scale that is only guessed must not hide the error in an optimum that is not zero."""
-        may_be_zero = -NEAR_ZERO * self.gap_floor <= bound <= 0
-        return super().gap_unit(objective, bound) if may_be_zero else abs(objective)
+        return self._floor(objective, bound).unit(objective, bound)
+
+    def form_unit(self, value: float) -> float:
+        """What a solver's error in this value of the conic form is relative to."""
+        return 1.0 if self.variables.is_logarithmic else max(abs(value), 1e-6 * self.gap_floor)
+
+    # Duals and rays
 
     def prior_bound(self) -> float:
-        return 0.0 if self.nonnegative and self.form.c.any() else self._bound_without_cost()
+        return self._scoring.bound(self._checks.least) if self.has_lower_bounds else -math.inf
 
-    def _bound_without_cost(self) -> float:
-        return -math.inf if self.form.c.any() else self.form.offset
+    def by_row(self, dual: Any) -> Array:
+        """One multiplier for each row of `form`: NaN where the dual has none."""
+        is_flat = isinstance(dual, np.ndarray) or (
+            len(dual) != len(self.layout.shapes) and all(map(np.isscalar, dual))
+        )
+        if not is_flat:
+            return self.layout.by_row(self.program, dual)
+        y = as_floats(dual, "dual (a multiplier for each conic row)")
+        if y.ndim != 1:
+            raise ValueError(f"dual must have shape {self.form.b.shape}, not {y.shape}")
+        # Earlier releases made another conic form, so a stored dual of theirs is no guess at all.
+        return y if y.shape == self.form.b.shape else np.full(self.form.b.shape, np.nan)
 
-    def _checked(self, dual: Any) -> Array:
-        return as_floats(dual, "dual (a multiplier for each conic row)", self.form.b.shape)
+    def _multipliers(self, dual: Array | None) -> list[Any] | None:
+        return None if dual is None else self.layout.by_constraint(self.program, dual)
 
-    def _prove(self, dual: Array, accuracy: float) -> tuple[Array | None, float]:
-        guess = self._checked(dual)
-        with suppress(TooLargeError):
-            if self.form.c.any() and (proof := self.prover.prove(guess)):
-                return proof.dual, proof.bound
-        return None, -math.inf
+    def _prove(self, dual: Any, accuracy: float) -> tuple[Array | None, float]:
+        if not isinstance(dual, Witnessed):
+            y = np.nan_to_num(self.by_row(dual))
+            budget = accuracy * self.form_unit(self.form.offset - self.form.b @ y)
+            with suppress(TooLargeError):
+                dual = self._repair.dual(y, None, budget)
+        if not (isinstance(dual, Witnessed) and self.has_lower_bounds):
+            return None, -math.inf
+        bound = self._scoring.bound(self._checks.lower(dual.witness))
+        return (dual.x, bound) if bound > -math.inf else (None, -math.inf)
 
     @quietly
-    def infeasibility_proof(self, dual: Array) -> Array | None:
+    def infeasibility_proof(self, dual: Any) -> Array | None:
         """A y in the dual cone with A'y = 0 and b'y < 0 (Farkas)."""
-        form, y = self.form, self._checked(dual)
-        units, image = form.units[1], form.transposed @ y
+        y = dual.x if isinstance(dual, Witnessed) else np.nan_to_num(self.by_row(dual))
+        form, units = self.form, self.form.units[1]
+        image = form.transposed @ y
         size, terms = np.abs(image * units).max(), np.abs(y / form.units[0]).max(initial=0)
         is_a_dual = np.abs((image - form.c) * units).max() < size
-        with suppress(TooLargeError):
-            if form.b @ y < 0 and size <= NEARLY_A_RAY * terms and not is_a_dual:
-                proof = self.ray_prover.prove(y)
-                return proof.dual if proof and proof.bound > 0 else None
-        return None
+        if is_a_dual or not (size <= NEARLY_A_RAY * terms and self.has_lower_bounds):
+            return None
+        if not isinstance(dual, Witnessed) and form.b @ y < 0:
+            with suppress(TooLargeError):
+                dual = self._repair.farkas(y)
+        return (
+            dual.x if isinstance(dual, Witnessed) and self._checks.refutes(dual.witness) else None
+        )
+
+    @quietly
+    def unboundedness_proof(self, direction: Proposal | Array) -> Point | None:
+        """A ray in the user's variables, if the kernel accepts this direction of the conic form.
+
+        Of a geometric program, it is a direction of the variables' logarithms.
+        """
+        ray = direction if isinstance(direction, Proposal) else self._repair.ray(direction)
+        if ray is None or not self._checks.is_ray(ray):
+            return None
+        entries = ray.vector[: len(self.variables)]
+        return self.variables.point(entries / np.abs(entries).max())
 
     def explain(self, x: Point, dual: Array | None) -> list[Finding]:
         values = self._values(x)
-        found = findings.broken(values, self.outer_owners, self.constraints)
+        found = findings.broken(values, self.model.owners, self.constraints)
         if dual is None:
             return found
-        gap = float(values.objective.mid) - (self.form.offset - self.form.b @ dual)
-        rows = self.owners, self.outer_owners
-        return found + findings.slack(values, dual, gap, *rows, self.constraints)
+        return found + findings.slack(values, dual, self.program, self.form, self.constraints)
 
     def explain_conflict(self, dual: Array) -> Finding:
-        return findings.conflict(self.form, dual, self.owners, self.constraints, self.variables)
+        owners = self.program.rows.owners
+        return findings.conflict(self.form, dual, owners, self.constraints, self.variables)
+
+    # References and files
+
+    def as_written(self) -> cp.Problem | None:
+        """The user's own problem, unless it was left behind or its parameters have changed."""
+        if self._source is None:
+            return None
+        now = (parameter.value for parameter in self._source.parameters())
+        return self._source if all(map(np.array_equal, now, self._parameters)) else None
 
     def to_cvxpy(self) -> cp.Problem:
         """The conic form, always as a minimisation, in variables with the user's names."""
         from cvxmetric.formulations.conic.declaration import declare
 
-        return declare(self.form, self.variables.columns)
+        is_plain = not (self.variables.imaginary or self.variables.is_logarithmic)
+        return declare(self.form, self.variables.columns if is_plain else {})
 
     def from_cvxpy(self, solved: cp.Problem) -> tuple[Point | None, Array | None]:
-        x = {name: solved.var_dict[name].value for name in self.variables.columns}
-        has_point = all(value is not None for value in x.values())
-        point = self.variables.point(self.variables.entries(x)) if has_point else None
+        values = {variable.name(): variable.value for variable in solved.variables()}
+        point = None
+        if self.variables.imaginary or self.variables.is_logarithmic:
+            point = (
+                None if values["_epigraphs"] is None else self.variables.at(values["_epigraphs"])
+            )
+        elif all(value is not None for value in values.values()):
+            x = {name: values[name] for name in self.variables.columns}
+            point = self.variables.point(self.variables.entries(x))
         duals = [constraint.dual_value for constraint in solved.constraints[: len(self.form.cones)]]
         if any(part is None for y in duals for part in (y if isinstance(y, list) else [y])):
             return point, None
-        return point, self.form.joined(map(_multipliers, self.form.cones, duals))
+        return point, self.form.joined(
+            cone.from_cvxpy(value) for cone, value in zip(self.form.cones, duals, strict=True)
+        )
 
     @property
     def reference_entries(self) -> int:
         return self.form.A.nnz
 
     def arguments(self) -> dict[str, Any]:
-        parts = self.__getstate__()
-        return parts | {name: parts[name].arguments() for name in ("form", "model", "variables")}
+        return {
+            "tape": storage.stored_model(self.model),
+            "variables": self.variables.arguments(),
+            "constraints": list(self.constraints),
+            "layout": self.layout.arguments(),
+            "maximised": self.maximised,
+            "has_lower_bounds": self.has_lower_bounds,
+        }
 
     @classmethod
     def from_arguments(cls, **given: Any) -> Self:
         try:
-            form = ConicForm.from_arguments(**given["form"])
-            model = Model.from_arguments(**given["model"])
-            variables, names = Variables.from_arguments(**given["variables"]), given["constraints"]
-            owners = {
-                n: as_indices(given[n], n, len(names), -1) for n in ("owners", "outer_owners")
-            }
-            flags = {name: bool(given[name]) for name in ("maximised", "nonnegative")}
+            variables = Variables.from_arguments(**given["variables"])
+            names = tuple(given["constraints"])
+            deficits: list[Deficit] = []
+            if "tape" in given:
+                tape, columns, objective = storage.loaded_tape(
+                    given["tape"], len(variables), len(names)
+                )
+                layout = storage.loaded_layout(given["layout"], tape.count)
+            else:
+                owners = as_indices(given["outer_owners"], "owners", len(names), -1)
+                tape, columns, objective, deficits = storage.version_2_tape(
+                    given["model"], len(variables), owners
+                )
+                layout = Layout.of([])
+            model, is_relaxation = finished_model(tape, columns, objective, variables, deficits)
+            return cls(
+                model=model,
+                variables=variables,
+                constraints=names,
+                layout=layout,
+                maximised=bool(given["maximised"]),
+                has_lower_bounds=is_relaxation and bool(given.get("has_lower_bounds", True)),
+            )
         except KeyError as error:
             raise ValueError(f"damaged: {error} is missing") from None
-        if [*map(len, owners.values())] != [len(form.b), len(model.outer.b)] or not (
-            len(variables) <= min(len(form.c), len(model.outer.c))
-        ):
-            raise ValueError("damaged: its parts do not fit together")
-        return cls(
-            form=form, model=model, variables=variables, constraints=tuple(names), **owners, **flags
-        )
-
-
-def _multipliers(cone: Any, value: Any) -> Array:
-    """From the `dual_value` of the constraint that `declare` makes for these cones."""
-    count = len(cone.rows)
-    if isinstance(cone, Semidefinite):
-        return cone.packed(np.reshape(value, (count, cone.side, cone.side), order="F"), 2)
-    parts = value if isinstance(value, list) else [value]
-    y = np.hstack([np.reshape(part, (count, -1)) for part in parts])
-    if isinstance(cone, Rotated):
-        return np.column_stack([y[:, 0] + y[:, 1], 2 * (y[:, 0] - y[:, 1]), 2 * y[:, 2:]])
-    return y
+        except IndexError:
+            raise ValueError("damaged: its parts do not fit together") from None

@@ -7,6 +7,7 @@ kappa does. The steps are Mehrotra's predictor and corrector.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -78,16 +79,13 @@ class Iterate:
         return Iterate(self.form, x, s, y, kappa, self.tau * growth)
 
 
-def follow(form: ConicForm) -> Iterator[tuple[Iterate, NewtonSystem]]:
-    """Each iterate with its Newton equations, until no step can be taken."""
+def follow(form: ConicForm) -> Iterator[Iterate]:
+    """Each iterate, until no step can be taken."""
     here = _start(form)
-    try:
+    with suppress(np.linalg.LinAlgError):
         while True:
-            system = NewtonSystem(form, here.s, here.y)
-            yield here, system
-            here = _next(here, system)
-    except np.linalg.LinAlgError:
-        return
+            yield here
+            here = _next(here, NewtonSystem(form, here.s, here.y))
 
 
 def _start(form: ConicForm) -> Iterate:
@@ -120,13 +118,13 @@ def _next(here: Iterate, system: NewtonSystem) -> Iterate:
     target = system.target(sigma * here.mu, *second_order)
     step = direction(1 - sigma, target, sigma * here.mu - kappa - growth * predictor.kappa)
     length, moved = _searched(here, step)
-    if length < 0.1:  # far from the path, the predictor's second-order term misleads
-        for sigma in (0.5, 1.0):
+    # Far from the path, the predictor's second-order term misleads. A pure centring step is the
+    # last resort, as it would always be the longest and never reduce a residual.
+    for sigma, enough in ((0.5, 0.1), (0.9, 0.02), (1.0, SHORTEST_STEP)):
+        if length < enough:
             target = system.target(sigma * here.mu, 0 * point, 0 * point)
             other = _searched(here, direction(1 - sigma, target, sigma * here.mu - kappa))
             length, moved = max((length, moved), other, key=lambda found: found[0])
-            if length >= 0.1:
-                break
     if length < SHORTEST_STEP:
         raise np.linalg.LinAlgError("no step can be taken")
     return moved

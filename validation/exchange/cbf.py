@@ -6,8 +6,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.problem import Problem
+from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.validation.exchange.conic_form import form_of, sides, triangles, write_lines
 from cvxmetric.validation.files import PathLike, atomic
 

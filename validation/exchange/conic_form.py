@@ -12,10 +12,11 @@ from scipy import sparse
 from cvxmetric.formulations.checks import Array, TooLargeError
 from cvxmetric.formulations.conic import ConicProblem, from_cvxpy
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem, refuse_large_reference
+from cvxmetric.proof.conic.cones import Kind
 
 MOST_COEFFICIENTS = 30_000_000  # about 1 GB of text
 LINES_AT_ONCE = 50_000

@@ -12,9 +12,10 @@ from scipy import sparse
 from cvxmetric.datasets.limits import parsing, require_file
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic import ConicProblem
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Point, Problem
+from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.validation.exchange.conic_form import (
     form_of,
     sides,

@@ -12,7 +12,8 @@ from scipy import sparse
 from cvxmetric.datasets.limits import about, require_file
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
 from cvxmetric.formulations.conic import ConicProblem
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.validation.files import PathLike
 
 SDPA_SUFFIXES = (".dat-s", ".sdpa")

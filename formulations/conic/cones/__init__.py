@@ -1,1 +1,1 @@
-"""Each kind of cone with its barrier. Nothing here is verified: `membership.py` has the proofs."""
+"""Each kind of cone with its barrier. Nothing here is verified: the kernel has the proofs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +31,23 @@ class Cone(ABC):
     @abstractmethod
     def gradient(self, y: Array) -> Array:
         """Minus that of the dual cone's barrier: the s that is central with y, for mu = 1."""
+
+    def conjugate(self, s: Array) -> Array:
+        """The y whose `gradient` is s. For a cone that is its own dual, that is the same map."""
+        return self.gradient(s)
+
+    def inward(self, v: Array, floor: Array, dual: bool) -> Array:
+        """A direction deep inside the cone or its dual, of the size of v plus the floor."""
+        return np.sign(self.centre()) * (np.abs(v) + floor)
+
+    @abstractmethod
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        """For each cone, the t at which v + t direction is on the boundary; negative inside."""
+
+    def from_cvxpy(self, value: Any) -> Array:
+        """The multipliers in the `dual_value` of the constraint that is declared for these cones."""
+        parts = value if isinstance(value, list) else [value]
+        return np.hstack([np.reshape(part, (len(self.rows), -1)) for part in parts])
 
     @abstractmethod
     def reach(self, v: Array, change: Array, dual: bool) -> float:
@@ -81,6 +99,9 @@ class Zero(Cone):
     def gradient(self, y: Array) -> Array:
         return np.zeros(y.shape)
 
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        return np.full(len(v), -np.inf)
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         return np.inf
 
@@ -112,6 +133,9 @@ class Nonnegative(Cone):
     def gradient(self, y: Array) -> Array:
         return 1 / y
 
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        return -(v / direction)[:, 0]
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         return reciprocal((-change / v).max())
 
@@ -131,3 +155,9 @@ class _Diagonal(Scaling):
 
     def target(self, mu: float, ds: Array, scaled_dy: Array) -> Array:
         return (mu - self.apply(ds) * scaled_dy) / self.point - self.point
+
+    def factor(self) -> tuple[sparse.csr_array, Array]:
+        places = np.arange(self.weights.size + 1)
+        return sparse.csr_array((self.weights.ravel(), places[:-1], places)), np.ones(
+            self.weights.size
+        )

@@ -34,6 +34,17 @@ class Nonsymmetric(Cone):
     def gradient(self, y: Array) -> Array:
         return np.where(self.inside(y, True)[:, None], self.derivatives(y)[0], np.nan)
 
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        """By bisection on its exponent, to within 2%."""
+        signs = np.where(self.inside(v, dual), -1.0, 1.0)
+        low, high = np.full(len(v), -60.0), np.where(signs < 0, 0.0, 60.0)
+        for _ in range(HALVINGS):
+            middle = (low + high) / 2
+            is_inside = self.inside(v + (signs * 2**middle)[:, None] * direction, dual)
+            is_past = is_inside == (signs > 0)
+            low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+        return signs * 2 ** np.where(signs > 0, high, low)
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         good, bad = 0.0, LONGEST_STEP
         for _ in range(HALVINGS):
@@ -50,6 +61,11 @@ class Exponential(Nonsymmetric):
 
     def centre(self) -> Array:
         return np.tile([-1.051383, 0.556409, 1.258967], (len(self.rows), 1))  # its own gradient
+
+    def inward(self, v: Array, floor: Array, dual: bool) -> Array:
+        """The floor is along the centre. The rest raises the last row, and the one in the exponent."""
+        own = np.abs(v) * ([0, 1, 1] if dual else [-1, 0, 1])
+        return self.centre() * floor + own
 
     def inside(self, v: Array, dual: bool) -> Array:
         x, y, z = v.T

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -38,6 +40,12 @@ class SecondOrder(Cone):
         y = self.to_standard(y, boost)
         return self.from_standard(_mirrored(y) / _size(y) ** 2, boost)
 
+    def inward(self, v: Array, floor: Array, dual: bool) -> Array:
+        return np.eye(1, v.shape[1]) * (np.abs(v) + floor)
+
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        return (np.linalg.norm(v[:, 1:], axis=1) - v[:, 0]) / direction[:, 0]
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         boost = self.boost(v)
         v, change = self.to_standard(v, boost), self.to_standard(change, boost)
@@ -50,6 +58,22 @@ class SecondOrder(Cone):
 
 class Rotated(SecondOrder):
     """Squares are kept in this form, in which a u far from v costs no digits."""
+
+    def inward(self, v: Array, floor: Array, dual: bool) -> Array:
+        return (np.arange(v.shape[1]) < 2) * (np.abs(v) + floor)
+
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        """The larger root of (u + t) (v + t) = w, in the direction's units."""
+        u, v_, w = *(v[:, :2] / direction[:, :2]).T, np.sum(v[:, 2:] ** 2, axis=1)
+        w /= 2 * direction[:, 0] * direction[:, 1]
+        root = np.sqrt((u - v_) ** 2 + 4 * w)
+        return np.where(
+            u + v_ > 0, 2 * (w - u * v_) / (root + np.abs(u + v_) + 1e-300), (root - u - v_) / 2
+        )
+
+    def from_cvxpy(self, value: Any) -> Array:
+        y = super().from_cvxpy(value)
+        return np.column_stack([y[:, 0] + y[:, 1], 2 * (y[:, 0] - y[:, 1]), 2 * y[:, 2:]])
 
     def boost(self, v: Array) -> Array:
         return np.sqrt(v[:, 1]) / np.sqrt(v[:, 0])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -62,6 +63,20 @@ class Semidefinite(Cone):
     def gradient(self, y: Array) -> Array:
         inverse = np.linalg.inv(np.linalg.cholesky(self.matrices(y, 2)))
         return self.packed(inverse.mT @ inverse)
+
+    def conjugate(self, s: Array) -> Array:
+        inverse = np.linalg.inv(np.linalg.cholesky(self.matrices(s)))
+        return self.packed(inverse.mT @ inverse, 2)
+
+    def shortfall(self, v: Array, direction: Array, dual: bool) -> Array:
+        checkpoint(4 * len(v) * self.side**3)
+        units = direction[:, np.diagonal(self.places)] ** -0.5
+        balanced = self.matrices(v, 1 + dual) * units[:, :, None] * units[:, None, :]
+        return -np.linalg.eigvalsh(balanced)[:, 0]
+
+    def from_cvxpy(self, value: Any) -> Array:
+        shape = len(self.rows), self.side, self.side
+        return self.packed(np.reshape(value, shape, order="F"), 2)
 
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         checkpoint(8 * len(v) * self.side**3)

@@ -14,10 +14,11 @@ from scipy import sparse
 
 import cvxmetric as cm
 from cvxmetric.formulations.conic import ConicProblem
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.membership import in_dual_cone, violations
 from cvxmetric.formulations.conic.rank import basis_of
 from cvxmetric.proof.ball import Ball
+from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.proof.sparse import affine, exact_product
 from cvxmetric.solvers.driver import run
 

@@ -4,8 +4,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
-from cvxmetric.formulations.conic.form import ConicForm, Kind
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.newton import NewtonSystem
+from cvxmetric.proof.conic.cones import Kind
 
 SIDE = 30
 SIZE = SIDE * (SIDE + 1) // 2

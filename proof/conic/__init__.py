@@ -1,0 +1,1 @@
+"""The checks of any convex model: its atoms, its conic form, and both bounds on its optimum."""

@@ -1,0 +1,101 @@
+"""Turning any solver's answer to a conic form into candidates that carry their own proofs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.conic import ConicProblem
+from cvxmetric.proof.verdict import Witnessed
+from cvxmetric.solvers.solver import Candidate
+
+MARGIN_SHARE = 0.02  # of the tolerance, that each side's margins may cost
+
+INDEFINITE = (
+    "no lower bound is proved: the matrix of a quad_form is semidefinite only to rounding, and the "
+    "constraints do not bound its argument; bound it, or write the form as sum_squares of a factor"
+)
+NO_POINT = (
+    "no point is proved feasible, and no conflict among the constraints: they may leave no "
+    "interior, so write those that can only hold tightly as equalities"
+)
+UNPROVED_RAY = (
+    "a point is proved feasible, but no bound can be proved: the objective seems to improve without "
+    "limit along a direction that rounding hides; bound the variables"
+)
+NO_BOUND = (
+    "a point is proved feasible, but no bound can be proved: the optimum may not be attained, or "
+    "the objective may be flat along a direction, but not exactly; bound the variables"
+)
+SHORT = "both bounds are proved, but float64 brings them no nearer on this problem"
+
+
+class Offers:
+    """It notes which sides the kernel has accepted, so that a solver knows what is left to do."""
+
+    def __init__(self, problem: ConicProblem, tol: float) -> None:
+        self.problem, self.tol, self.repair = problem, tol, problem._repair
+        self.lower, self.upper = -math.inf, math.inf  # of the conic form
+        self.cutoff: float | None = None
+
+    def budget(self, value: float) -> float:
+        return MARGIN_SHARE * self.tol * self.problem.form_unit(value)
+
+    def answer(self, x: Array, y: Array, steps: int = 0) -> Iterator[Candidate]:
+        """The point and then the dual."""
+        if not np.isfinite(x).all() or not np.isfinite(y).all():
+            return
+        form = self.problem.form
+        value = form.c @ x + form.offset
+        is_tight = self.upper <= value + 2 * self.budget(value)
+        point = Candidate(None) if is_tight else self.point(x, y)
+        is_tight = self.lower >= form.offset - form.b @ y - 2 * self.budget(value)
+        yield replace(point, dual=None if is_tight else self.dual(y, x), steps=steps)
+
+    def point(self, x: Array, y: Array | None, **face: Array) -> Candidate:
+        form = self.problem.form
+        x, proposal = self.repair.point(x, y, self.budget(form.c @ x + form.offset), **face)
+        point = self.problem.variables.at(x)
+        if proposal is None:
+            return Candidate(point, steps=0)
+        self.upper = min(self.upper, self.repair.checks.upper(proposal).value)
+        return Candidate(Witnessed(point, proposal), steps=0)
+
+    def dual(self, y: Array, x: Array, **face: Array) -> Witnessed | None:
+        form = self.repair.form
+        value = form.c @ x + form.offset
+        if self.cutoff is None or self.cutoff < value:  # one cutoff serves a whole run
+            self.cutoff = value + 0.01 * (abs(value - form.offset) + self.problem.form_unit(value))
+        found = self.repair.dual(y, form.A @ x + form.b, self.budget(value), self.cutoff, **face)
+        if found is not None:
+            self.lower = max(self.lower, self.repair.checks.lower(found.witness))
+        return found
+
+    def conflict(self, y: Array, steps: int = 0, **face: Array) -> Iterator[Candidate]:
+        found = self.repair.farkas(y, **face) if np.isfinite(y).all() else None
+        yield Candidate(None, found, steps)
+
+    def between(self, x: Array, interior: Array, y: Array) -> Iterator[Candidate]:
+        """The point on the way from x to an interior one that spends a share of the tolerance."""
+        form = self.problem.form
+        rise = abs(form.c @ (interior - x))
+        share = min(10 * self.budget(form.c @ x + form.offset) / (rise or 1.0), 0.5)
+        yield self.point(x + share * (interior - x), y)
+
+    @property
+    def is_closed(self) -> bool:
+        return self.upper - self.lower <= self.tol * self.problem.form_unit(self.upper) < math.inf
+
+    def shortcoming(self, seems_unbounded: bool) -> str:
+        """What is left unproved, and what to try."""
+        if not self.problem.has_lower_bounds:
+            return INDEFINITE
+        if self.upper == math.inf:
+            return NO_POINT
+        if self.lower == -math.inf:
+            return UNPROVED_RAY if seems_unbounded else NO_BOUND
+        return SHORT
