@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -23,9 +24,14 @@ def require_writable(path: PathLike) -> Path:
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Give a scratch path with the same name; move it into place if the block succeeds."""
+    """Give a scratch path with the same name; move it into place if the block succeeds.
+
+    A file that is replaced keeps its mode, so one that was private stays private.
+    """
     target = require_writable(path).resolve()
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as folder:
         scratch = Path(folder, target.name)
         yield scratch
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, scratch)
         scratch.replace(target)
