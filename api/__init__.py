@@ -7,5 +7,12 @@ which only solves does not wait for scikit-learn, pandas or CVXPY.
 import lazy_loader
 
 from cvxmetric import moved  # noqa: F401  (installs the import hook)
+from cvxmetric.estimators import metric_learn as _metric_learn
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    if name in _metric_learn.CLASSES:
+        raise AttributeError(_metric_learn.advice_on_class(name))
+    return _public(name)

@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from cvxmetric.estimators import metric_learn
+
 MOVED = {
     "estimators.reduction": "formulations.operators.principal_axes",
     "formulations.conflicts": "formulations.hinge.conflicts",
@@ -33,6 +35,9 @@ class OldNames:
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
+        if package == "cvxmetric" and rest in metric_learn.CLASSES:
+            # `from cvxmetric import name` discards the package's own error, and then asks here.
+            raise ImportError(metric_learn.advice_on_class(rest))
         known = package == "cvxmetric" and rest in MOVED
         return ModuleSpec(name, self) if known else None  # type: ignore[arg-type]
 

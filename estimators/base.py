@@ -26,7 +26,15 @@ from cvxmetric.estimators.inputs import (
     pair_signs,
     warn,
 )
-from cvxmetric.estimators.missing import ViewImputer
+from cvxmetric.estimators.metric_learn import MetricLearnAdvice
+from cvxmetric.estimators.missing import (
+    EmptyRowsWarning,
+    MissingViews,
+    ViewImputer,
+    as_missing_views,
+    doubt_about_empty_rows,
+    refuse_absent_views,
+)
 from cvxmetric.estimators.preparation import EIGH_FLOPS, Reduction, fitted_scalings
 from cvxmetric.estimators.scaling import scale_by_view, warn_of_uneven_scales
 from cvxmetric.estimators.training import Block, FeatureMap, Posed, Training
@@ -41,7 +49,7 @@ IMPORTANCE_SAMPLES = 2_000  # their variances are within a few percent of all sa
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
 @dataclass(eq=False, repr=False)
-class MetricLearner(LearnedMetric):
+class MetricLearner(MetricLearnAdvice, LearnedMetric):
     """A transformer whose Euclidean distances are those of a learned metric.
 
     A subclass lists its parameters as annotated class attributes, describes them in its docstring,
@@ -60,8 +68,9 @@ class MetricLearner(LearnedMetric):
     max_features : int or None
         Keep this many principal components of each view, or of all together if the method has
         one metric. Sparse input then stays sparse.
-    missing_views : bool
-        Accept samples whose whole view is NaN, and predict that view from their others.
+    missing_views : bool or "empty"
+        Accept samples whose whole view is NaN, and predict that view from their others. With
+        "empty", a row of zeros is missing too, so a sparse view needs no NaN.
     unlabelled : label or None
         The value of y that marks a sample without a class. Such rows are in no pair or triplet,
         but count for scaling and principal components.
@@ -104,6 +113,9 @@ class MetricLearner(LearnedMetric):
         The problem that was posed. It holds the scaled training data.
     solution_ : Solution
         Its answer, with the status and the proved gap.
+    metric_objective_ : float
+        The objective of the metric that `transform` uses. It is `solution_.objective` for all
+        methods but `MTSRML`, which changes its matrices after solving.
     n_iter_ : int
         The solver's iterations, or 1 if it needed none.
     n_features_in_ : int
@@ -114,7 +126,7 @@ class MetricLearner(LearnedMetric):
     _: KW_ONLY
     scale: Any = True
     max_features: int | None = None
-    missing_views: bool = False
+    missing_views: MissingViews = False
     unlabelled: Any = None
     solver: SolverLike = "auto"
     tol: float = 1e-4
@@ -130,13 +142,14 @@ class MetricLearner(LearnedMetric):
     _reduce_to_span: ClassVar[bool] = True  # False: the method is at home with wide views
     _kernel: ClassVar[bool] = False  # True: the metric acts on the output of `_feature_maps`
     _passes: ClassVar[int] = 40  # over the data, that `max_time` must leave room for
+    _from_classes_ = True  # a fit to pairs or triplets sets its own to False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         dataclass(eq=False, repr=False, kw_only=True)(cls)
         inherit_docstring(cls)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **unsupported: Any) -> Self:
         """Learn from class labels.
 
         Parameters
@@ -145,11 +158,14 @@ class MetricLearner(LearnedMetric):
             The samples. An array of shape (count, 2, features) holds pairs, as in metric-learn.
         y : array of shape (samples,)
             The classes or, for pairs, +1 or True where they are similar.
+        **unsupported
+            None is accepted. The error for one of metric-learn's says what to write instead.
 
         Returns
         -------
         self
         """
+        self._refuse_fit_keywords(unsupported)
         if holds_pairs(X):
             samples, pairs = distinct_samples(X, 2, "pairs")
             return self.fit_pairs(samples, pairs, pair_signs(y, len(pairs)))
@@ -177,11 +193,12 @@ class MetricLearner(LearnedMetric):
     def additions(self) -> list[str]:
         """The steps of ours that these parameters switch on; empty for a method as published.
 
-        The scaling of the views is not listed: every method and every rival gets the same.
+        After a fit to pairs or triplets, the steps that need class labels are left out, since they
+        did not run. The scaling of the views is not listed: every method and rival gets the same.
         """
         shared = {
             f"PCA to {self.max_features} features": self.max_features is not None,
-            "missing views predicted": self.missing_views,
+            "missing views predicted": bool(self.missing_views),
         }
         return [step for step, on in (self._own_steps() | shared).items() if on]
 
@@ -221,6 +238,7 @@ class MetricLearner(LearnedMetric):
         solution = run(posed.problem, max_time=data.budget.for_solver, **(settings | overrides))
         self.problem_: Any = posed.problem
         self.solution_, self.n_iter_ = solution, max(solution.iterations, 1)
+        self.metric_objective_ = solution.objective
         self._say(solving.ending(solution))
         if not (solution.converged or (planned_stop and solution.status is Status.ITERATION_LIMIT)):
             solving.warn_of_ending(type(self).__name__, solution, self.tol)
@@ -270,7 +288,8 @@ class MetricLearner(LearnedMetric):
         """The training data, with `y`, `pairs` and `labels`, or `triplets` as its guidance."""
         last = self._forget()
         budget = Budget.of(self.max_time)
-        for name in ("missing_views", "warm_start", "verbose_feature_names_out"):
+        as_missing_views(self.missing_views)
+        for name in ("warm_start", "verbose_feature_names_out"):
             as_flag(getattr(self, name), name)
         if not (self.warm_start and "solution_" in last):
             last.clear()
@@ -282,6 +301,7 @@ class MetricLearner(LearnedMetric):
         samples = read_views(self, X)
         self._layout_, self.widths_ = samples.layout, list(samples.layout.widths)
         data = _guided(samples, rng, self.unlabelled, **guidance)
+        self._from_classes_ = data.y is not None
         return self._with_blocks(samples, replace(data, budget=budget, previous=previous))
 
     def _groups(self, n_views: int) -> list[tuple[int, ...]]:
@@ -297,14 +317,19 @@ class MetricLearner(LearnedMetric):
             self._reduce_to_span,
             self._kernel,
             self._set_up_flops,
-            self.missing_views,
+            bool(self.missing_views),
         ).within(data.budget, samples.views, may_drop=data.y is not None)
         used = None
         if count < len(samples):
             data = data.with_fewer_samples(count)
             used = data.rows
             data.budget.cuts.append(f"{len(data.classes):,} of the {len(samples):,} samples")
-        raw = reduction.stored_for_work(samples.checked(self.missing_views, used))
+        checked = samples.checked(self.missing_views, used)
+        refuse_absent_views(checked, names)
+        doubt = doubt_about_empty_rows(checked, names)
+        if doubt:
+            warn(doubt, EmptyRowsWarning)
+        raw = reduction.stored_for_work(checked)
         self.scalings_ = fitted_scalings(raw, choices, names)
         self._imputer_ = None
         if self.missing_views:

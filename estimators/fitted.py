@@ -13,8 +13,8 @@ from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from cvxmetric.estimators.components import DENSE_ENTRY_LIMIT
-from cvxmetric.estimators.inputs import Matrix, dense, distinct_samples, stored_entries
-from cvxmetric.estimators.missing import ViewImputer
+from cvxmetric.estimators.inputs import Matrix, dense, distinct_samples
+from cvxmetric.estimators.missing import MissingViews, ViewImputer, completed_entries
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.estimators.training import Block
 from cvxmetric.estimators.views import Layout, Samples, read_views
@@ -33,6 +33,7 @@ class NoMatrixError(ValueError, AttributeError):
 class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The map that `MetricLearner.fit` leaves: one factor on each block of scaled views."""
 
+    missing_views: MissingViews
     verbose_feature_names_out: bool
     factors_: list[Array]
     scalings_: list[ViewScaling]
@@ -211,9 +212,12 @@ class LearnedMetric(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         return Samples(self._layout_, [rows[:, columns] for columns in self._layout_.columns])
 
     def _points(self, samples: Samples, rows: Indices | None = None) -> Array:
-        views = samples.checked(self._imputer_ is not None, rows)
+        missing_views: MissingViews = self._imputer_ is not None
+        if missing_views and self.missing_views == "empty":
+            missing_views = "empty"
+        views = samples.checked(missing_views, rows)
         n, points = views[0].shape[0], None
-        for part in chunks(n, sum(map(stored_entries, views)) // n, least=FEWEST_ROWS):
+        for part in chunks(n, sum(map(completed_entries, views)) // n, least=FEWEST_ROWS):
             some = [view[part] for view in views]
             mapped = self._embed(self._imputer_.completed(some) if self._imputer_ else some)
             if points is None:  # the zero metric gives a column of zeros, which pipelines accept

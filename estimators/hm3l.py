@@ -82,6 +82,13 @@ class HM3L(PairLearner):
     solver : str, Solver or callable
         A solver of the whole problem, or of the M-step, which then runs in `alternating`. The fit
         does not seek the global lower bound; `problem_.prior_bound()` does.
+
+    Attributes
+    ----------
+    shared_metric_ : ndarray of shape (n_components, n_components)
+        The paper's M.
+    projections_ : list of ndarray of shape (n_components, width)
+        The paper's P_k, on the scaled features: `metrics_[k]` is P_k' M P_k.
     """
 
     n_components: int | None = None
@@ -119,8 +126,8 @@ class HM3L(PairLearner):
     def _own_steps(self) -> dict[str, bool]:
         named = isinstance(self.solver, str) and self.solver.lower() == Algorithm1.name
         return {
-            "discriminant start": self.init == "discriminant",
-            "neighbour pairs": self.pairs == "neighbors",
+            "discriminant start": self.init == "discriminant" and self._from_classes_,
+            "neighbour pairs": self.pairs == "neighbors" and self._from_classes_,
             "early stopping": self._stops_early(),
             "another solver than Algorithm 1": not (named or isinstance(self.solver, Algorithm1)),
         }
@@ -142,13 +149,21 @@ class HM3L(PairLearner):
             if isinstance(solver, LastIterate):
                 self.solution_ = solver.ended(quick.problem, self.solution_, self.tol)
         self.problem_ = posed.problem
+        self.metric_objective_ = self.solution_.objective
+        M, Ps = self.solution_.x
+        self.shared_metric_ = np.array(M)
+        self.projections_ = [
+            np.array(block.lifted(P.T).T, order="C")
+            for block, P in zip(data.blocks, Ps, strict=True)
+        ]
         return posed.factors(self.solution_)
 
     def _pose(self, data: Training, views: list[Array] | None = None) -> Posed:
         problem, start = self._problem(data, views or list(data.each_view()))
 
         def factors(solution: Solution) -> list[Array]:
-            if not (W := problem.product(solution.x)).any():
+            W = problem.product(solution.x)
+            if not W.any():
                 warn(
                     "HM3L learned the zero metric: raise C, and check that dissimilar pairs differ"
                 )

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
+from cvxmetric.estimators.metric_learn import advice_on_tuples
 from cvxmetric.formulations.checks import Array, Indices
 
 Matrix = Any  # a dense or sparse samples x features array
@@ -110,7 +111,10 @@ def distinct_samples(tuples: Any, size: int, name: str) -> tuple[Array, Indices]
     """An array of count x size x features as its distinct samples, and rows of their numbers."""
     given = np.asarray(tuples)
     if given.ndim != 3 or given.shape[1] != size or not given.size:
-        raise ValueError(f"{name} must have shape (count, {size}, features), not {given.shape}")
+        raise ValueError(
+            f"{name} must have shape (count, {size}, features), not {given.shape}"
+            + advice_on_tuples(given.shape, size)
+        )
     samples = given.reshape(-1, given.shape[2])
     if samples.dtype.hasobject:
         samples = samples.astype(np.float64)

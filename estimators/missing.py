@@ -4,20 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from cvxmetric.estimators.budget import FLOPS_AN_ENTRY, Budget
-from cvxmetric.estimators.components import leading_axes
-from cvxmetric.estimators.inputs import Matrix, dense
-from cvxmetric.estimators.scaling import ViewScaling
+from cvxmetric.estimators.components import DENSE_ENTRY_LIMIT, leading_axes
+from cvxmetric.estimators.inputs import Matrix, dense, stored_entries
+from cvxmetric.estimators.scaling import SPARSE_SHARE, ViewScaling, density
 from cvxmetric.formulations.checks import Array, Indices
 
 AXES = 50  # a view: the others can predict little of its smaller components
 MOST_AXES = 600  # in all, as each pattern of gaps inverts a block of their covariance
 SHRINKAGE = 1.0  # the ridge is this times a view's mean variance, times components over samples
 EM_STEPS = 5  # each leaves roughly the missing share of the error before it
+
+MissingViews = bool | Literal["empty"]  # True: a row of NaN is missing; "empty": one of zeros too
+
+
+class EmptyRowsWarning(UserWarning):
+    """A sparse view has rows of zeros, which may stand for samples that lack the view."""
+
+
+def as_missing_views(value: Any) -> MissingViews:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value == "empty":
+        return "empty"
+    raise ValueError(f"missing_views must be True or False, or 'empty', not {value!r}")
 
 
 def most_axes(n_views: int) -> int:
@@ -33,8 +48,52 @@ def imputing_flops(n: int, widths: Sequence[int]) -> float:
 
 
 def absent_rows(view: Matrix) -> Array:
-    """Which samples lack this view, whose rows are all finite or all NaN."""
+    """Which samples lack this view, whose rows are all finite or begin with NaN."""
     return np.isnan(dense(view[:, :1])).ravel()
+
+
+def refuse_absent_views(views: Sequence[Matrix], names: Sequence[str]) -> None:
+    for view, name in zip(views, names, strict=True):
+        if absent_rows(view).all():
+            state = "NaN" if np.isnan(dense(view[:1])).all() else "empty"
+            raise ValueError(
+                f"view {name!r} is {state} for every sample, so nothing can be learned"
+            )
+
+
+def empty_rows(view: Matrix) -> Array:
+    """Which rows are all zero. A sparse view must store no zeros."""
+    return np.diff(view.indptr) == 0 if sparse.issparse(view) else ~view.any(axis=1)
+
+
+def with_empty_rows_absent(view: Matrix) -> Matrix:
+    """The view with one NaN in each empty row, which is all that `absent_rows` looks for."""
+    rows = np.flatnonzero(empty_rows(view))
+    if not rows.size:
+        return view
+    marks = np.full(len(rows), np.nan)
+    return view + sparse.csr_array((marks, (rows, np.zeros_like(rows))), shape=view.shape)
+
+
+def doubt_about_empty_rows(views: Sequence[Matrix], names: Sequence[str]) -> str:
+    """A warning's text if a sparse view has empty rows and others could stand in for it."""
+    counts = []
+    for view, name in zip(views, names, strict=True):
+        count = np.count_nonzero(empty_rows(view))
+        if count and (sparse.issparse(view) or density(view) < 1 - SPARSE_SHARE):
+            counts.append(f"{count} in {name!r}")
+    if not counts or len(views) == 1:
+        return ""
+    return (
+        f"sparse views have empty rows ({', '.join(counts)}), which count as present; if those "
+        "samples lack the view, pass missing_views='empty' (--missing-if-empty)"
+    )
+
+
+def completed_entries(view: Matrix) -> int:
+    """About the entries that a view stores once its absent rows are predicted."""
+    predicted = np.count_nonzero(absent_rows(view)) * view.shape[1] if sparse.issparse(view) else 0
+    return stored_entries(view) + int(predicted)
 
 
 def present(view: Matrix) -> Matrix:
@@ -79,7 +138,7 @@ class ViewImputer:
         return cls(list(scalings), axes, np.ascontiguousarray(precision))
 
     def completed(self, views: Sequence[Matrix]) -> list[Matrix]:
-        """The views, with a prediction in their own units for each row of NaN."""
+        """The views, with a prediction in their own units for each absent row."""
         gaps = [absent_rows(view) for view in views]
         rows = np.flatnonzero(np.any(gaps, axis=0))
         if not rows.size:
@@ -90,20 +149,30 @@ class ViewImputer:
         whole = list(views)
         for k, (scaling, axes) in enumerate(zip(self.scalings, self.axes, strict=True)):
             if gaps[k].any():
+                _refuse_large_prediction(views[k])
                 scaled = parts[k][gaps[k][rows]] @ axes.T
                 units = np.where(scaling.scale > 0, scaling.scale, np.inf)
                 whole[k] = _with_rows(views[k], gaps[k], scaling.centre + scaled / units)
         return whole
 
 
+def _refuse_large_prediction(view: Matrix) -> None:
+    if completed_entries(view) - stored_entries(view) > DENSE_ENTRY_LIMIT:
+        raise ValueError(
+            f"{np.count_nonzero(absent_rows(view)):,} samples lack a sparse view of "
+            f"{view.shape[1]:,} columns, and their predicted rows are dense; the limit is "
+            f"{DENSE_ENTRY_LIMIT:,} entries: use fewer samples, or drop the view's rare columns"
+        )
+
+
 def _with_rows(view: Matrix, gaps: Array, rows: Array) -> Matrix:
-    """A copy with these rows in its gaps. A sparse view has room for them where its NaN are."""
-    filled = view.copy()
+    """A copy with these rows in its gaps."""
     if sparse.issparse(view):
-        filled.data[np.isnan(view.data)] = rows.ravel()
-        filled.eliminate_zeros()
-    else:
-        filled[gaps] = rows
+        stacked = sparse.vstack([view[~gaps], sparse.csr_array(rows)], format="csr")
+        sources = np.r_[np.flatnonzero(~gaps), np.flatnonzero(gaps)]
+        return stacked[np.argsort(sources)]
+    filled = view.copy()
+    filled[gaps] = rows
     return filled
 
 

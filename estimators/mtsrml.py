@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -52,6 +53,13 @@ class MTSRML(PairLearner):
     psd : bool
         Our step: constrain each D_m to be PSD, as `GroupLasso.variant(psd=True)` does. The metrics
         are then the optimum's own, which a projection would leave. This SDP is slower to solve.
+
+    Attributes
+    ----------
+    metric_objective_ : float
+        Eq. 2 with the doublets' squared distances after `transform` in place of K_m a_m, and the
+        penalty of `solution_.x`. The proved gap is that of `solution_.objective`, which can be far
+        lower. `published(psd=True)` makes the two equal.
     """
 
     lam_ratio: float = 0.03
@@ -87,7 +95,7 @@ class MTSRML(PairLearner):
 
     def _own_steps(self) -> dict[str, bool]:
         return {
-            "discriminant coordinates": self.discriminant,
+            "discriminant coordinates": self.discriminant and self._from_classes_,
             "Euclidean share": self.mix != 0,
             "PSD constraint": self.psd,
         }
@@ -99,6 +107,13 @@ class MTSRML(PairLearner):
         if self.discriminant:
             return start_flops(n, width)
         return 4.0 * n * width**2 + 2.0 * EIGH_FLOPS * width**3  # D_m's projection
+
+    def _learn(self, data: Training) -> Sequence[Array]:
+        factors = super()._learn(data)
+        embedded = [view @ F for view, F in zip(data.views, factors, strict=True)]
+        self.metric_objective_ = _objective(self.problem_, self.solution_.x, embedded)
+        self._say(f"the metric that is used has the objective {self.metric_objective_:.6g}")
+        return factors
 
     def _pose(self, data: Training) -> Posed:
         ratio = as_number(self.lam_ratio, "lam_ratio", positive=True)
@@ -137,14 +152,24 @@ def _regression(
     def factors(solution: Solution) -> list[Array]:
         if (A := solution.x).any():
             return [_factor(view, pairs, a, mix) for view, a in zip(views, A.T, strict=True)]
-        warn(
-            f"no group is left, so the metric is zero: lam is {ratio:g} times "
-            f"lam_max = {problem.lam_max:.6g}, and must be below it"
-        )
+        if solution.converged:  # otherwise the solver is the cause, and its warning says so
+            remedy = "lower lam_ratio" if problem.lam_max else "check that the samples differ"
+            warn(
+                f"no group is left, so the metric is zero: lam is {ratio:g} times "
+                f"lam_max = {problem.lam_max:.6g}; {remedy}"
+            )
         return [np.zeros((view.shape[1], 0)) for view in views]
 
     posed = problem.at(ratio * problem.lam_max)
     return Posed(posed.variant(psd=True) if psd else posed, factors)
+
+
+def _objective(problem: Any, A: Array, embedded: list[Array]) -> float:
+    """Eq. 2 with the squared distances between these points, and with the penalty of A."""
+    first, second = problem.pairs.T
+    distances = np.array([np.sum((Z[first] - Z[second]) ** 2, axis=1) for Z in embedded])
+    loss = np.sum((problem.z - distances) ** 2)
+    return float(loss + problem.lam * np.linalg.norm(A, axis=1).sum())
 
 
 def _discriminant_maps(data: Training) -> list[Array]:

@@ -11,10 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cvxmetric.estimators.inputs import pair_signs
+from cvxmetric.estimators.metric_learn import ON_THE_CLASSIFIER, MetricLearnAdvice
 from cvxmetric.formulations.checks import Array, as_number
 
 
-class PairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class PairClassifier(MetricLearnAdvice, ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Call a pair similar if its learned distance is within a threshold.
 
     Pairs are an array of shape (count, 2, features), and the methods mean what they do in
@@ -39,10 +40,12 @@ class PairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The number of features of one sample.
     """
 
+    _advice_on_members = ON_THE_CLASSIFIER
+
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, **unsupported: Any) -> Self:
         """Learn the metric and the threshold.
 
         Parameters
@@ -51,11 +54,14 @@ class PairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             The pairs.
         y : array of shape (count,)
             Their labels, of both kinds.
+        **unsupported
+            None is accepted. The error for one of metric-learn's says what to write instead.
 
         Returns
         -------
         self
         """
+        self._refuse_fit_keywords(unsupported)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "pair_distance"):

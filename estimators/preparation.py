@@ -16,7 +16,7 @@ from cvxmetric.estimators.components import (
     stays_sparse,
 )
 from cvxmetric.estimators.inputs import Matrix, dense, stored_entries
-from cvxmetric.estimators.missing import absent_rows, imputing_flops, most_axes, present
+from cvxmetric.estimators.missing import imputing_flops, most_axes, present, refuse_absent_views
 from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.estimators.training import Block
 from cvxmetric.formulations.operators.principal_axes import principal_axes
@@ -114,7 +114,5 @@ def fitted_scalings(
     views: Sequence[Matrix], choices: Sequence[bool | str], names: Sequence[str]
 ) -> list[ViewScaling]:
     """Each view's scaling, from the samples that have it."""
-    for view, name in zip(views, names, strict=True):
-        if absent_rows(view).all():
-            raise ValueError(f"view {name!r} is NaN for every sample, so nothing can be learned")
+    refuse_absent_views(views, names)
     return [ViewScaling.fit(present(v), how) for v, how in zip(views, choices, strict=True)]

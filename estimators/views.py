@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from cvxmetric.estimators import frames
 from cvxmetric.estimators.inputs import Matrix, same_rows, warn
+from cvxmetric.estimators.missing import MissingViews, absent_rows, with_empty_rows_absent
 from cvxmetric.formulations.checks import Indices, as_count
 
 # Common types are widened, and all values checked, only for the rows that are used.
@@ -56,16 +57,19 @@ class Samples:
     def __len__(self) -> int:
         return self.views[0].shape[0]
 
-    def checked(self, missing_views: bool, rows: Indices | None = None) -> list[Matrix]:
+    def checked(self, missing_views: MissingViews, rows: Indices | None = None) -> list[Matrix]:
         """These rows in float64, which is not copied. NaN may only stand for a whole view."""
         views = [_widened(view if rows is None else view[rows]) for view in self.views]
         numbers = np.arange(len(self)) if rows is None else rows
-        absent = [
-            _absent(view, name, numbers, missing_views)
-            for view, name in zip(views, self.layout.names, strict=True)
-        ]
-        if (empty := np.all(absent, axis=0)).any():
-            raise ValueError(f"row {numbers[empty.argmax()]} of X is NaN in every view")
+        for view, name in zip(views, self.layout.names, strict=True):
+            _require_finite(view, name, numbers, bool(missing_views))
+        if missing_views == "empty":
+            views = [with_empty_rows_absent(view) for view in views]
+        if missing_views:
+            viewless = numbers[np.all([absent_rows(view) for view in views], axis=0)]
+            if viewless.size:
+                state = "empty or NaN" if missing_views == "empty" else "NaN"
+                raise ValueError(f"row {viewless[0]} of X is {state} in every view")
         return views
 
 
@@ -215,10 +219,10 @@ def _widened(view: Matrix) -> Matrix:
     return rows
 
 
-def _absent(view: Matrix, name: str, numbers: Indices, missing_views: bool) -> Any:
-    """Which rows lack this view. Any other value that is not finite is an error."""
+def _require_finite(view: Matrix, name: str, numbers: Indices, missing_views: bool) -> None:
+    """Only whole rows of NaN pass, and only if samples may lack a view."""
     if np.isfinite(view.data if sparse.issparse(view) else view).all():
-        return np.zeros(view.shape[0], dtype=bool)
+        return
     gaps = np.asarray((view != view).sum(axis=1))
     infinite = np.asarray((abs(view) == np.inf).sum(axis=1))
     if infinite.any():
@@ -233,4 +237,3 @@ def _absent(view: Matrix, name: str, numbers: Indices, missing_views: bool) -> A
             f"view {name!r} is all NaN in row {numbers[gaps.argmax()]}; if samples may lack a "
             "view, pass missing_views=True"
         )
-    return gaps > 0

@@ -66,7 +66,8 @@ class TripletLearner(MetricLearner):
         """The method's problem on these triplets."""
 
     def _own_steps(self) -> dict[str, bool]:
-        return {f"at most {self.max_samples} samples": self.max_samples is not None}
+        limited = self.max_samples is not None and self._from_classes_
+        return {f"at most {self.max_samples} samples": limited}
 
     def _pose(self, data: Training) -> Posed:
         if data.triplets is not None:

@@ -112,3 +112,54 @@ def test_sparse_text_with_gaps_stays_sparse(X, y):
     points = model.fit_transform([X, sparse.csr_array(text)], y)
     assert_allclose(points, model.transform([X, text]), atol=1e-12)
     assert sparse.issparse(model._imputer_.completed([X, sparse.csr_array(text)])[1])
+
+
+@pytest.fixture
+def text():
+    """A sparse view that samples 4 and 9 lack."""
+    rng = np.random.default_rng(0)
+    words = rng.random((30, 200)) * (rng.random((30, 200)) < 0.06)
+    words[[4, 9]] = 0
+    return words
+
+
+@pytest.mark.filterwarnings("error::cvxmetric.estimators.missing.EmptyRowsWarning")
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize("max_features", [None, 5])
+def test_empty_rows_can_mean_what_rows_of_nan_do(X, y, text, kind, max_features):
+    blanked = np.where(text.any(axis=1, keepdims=True), text, np.nan)
+    model = cm.EMGMML(max_features=max_features, missing_views=True, random_state=0)
+    expected = model.fit_transform([X, blanked], y)
+    given = kind(text)
+    model.set_params(missing_views="empty").fit([X, given], y)
+    assert_allclose(model.transform([X, given]), expected, atol=1e-9)
+    assert_allclose(model.transform([X[[4]], kind(text[[4]])]), expected[[4]], atol=1e-9)
+    assert_array_equal(sparse.csr_array(given).toarray(), text)
+
+
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("missing_views", [False, True])
+def test_empty_rows_that_count_as_present_are_warned_of(X, y, text, kind, missing_views):
+    model = cm.GMML(missing_views=missing_views)
+    with pytest.warns(UserWarning, match=r"empty rows \(2 in 'words'\).*missing_views='empty'"):
+        model.fit({"image": X, "words": kind(text)}, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_zeros_of_a_dense_view_or_of_the_only_view_are_no_cause_for_doubt(X, y, text):
+    X[4, :3] = 0
+    for views in ([X[:, :3], X[:, 3:]], [text]):
+        assert cm.GMML().fit(views, y).solution_.converged
+
+
+def test_what_empty_rows_cannot_stand_for(X, y, text, monkeypatch):
+    model = cm.GMML(max_features=5, missing_views="empty")
+    with pytest.raises(ValueError, match="row 4 of X is empty or NaN in every view"):
+        model.fit([text, text], y)
+    with pytest.raises(ValueError, match="'view1' is empty for every sample"):
+        model.fit([X, sparse.csr_array((30, 9))], y)
+    with pytest.raises(ValueError, match="True or False, or 'empty', not 'zero'"):
+        cm.GMML(missing_views="zero").fit(X, y)
+    monkeypatch.setattr("cvxmetric.estimators.missing.DENSE_ENTRY_LIMIT", 300)
+    with pytest.raises(ValueError, match="2 samples lack a sparse view of 200 columns"):
+        model.fit([X, sparse.csr_array(text)], y)

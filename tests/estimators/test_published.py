@@ -40,6 +40,21 @@ def test_additions_follow_the_parameters(model, additions):
     assert model.additions == additions
 
 
+@pytest.mark.parametrize(
+    ("model", "additions"),
+    [
+        (cm.HM3L([3, 3]), ["early stopping", "another solver than Algorithm 1"]),
+        (cm.MTSRML([3, 3]), ["Euclidean share"]),
+        (cm.LMNN(max_features=None), ["cost on the trace"]),
+    ],
+)
+def test_after_a_fit_to_pairs_only_the_steps_that_ran_are_listed(model, additions, X, y):
+    every_step = model.additions
+    rows = np.column_stack([np.tile(np.arange(30), 2), np.r_[3:33, 11:41] % 30])
+    assert model.fit(X[rows], y[rows[:, 0]] == y[rows[:, 1]]).additions == additions
+    assert model.fit(X, y).additions == every_step != additions
+
+
 def test_six_methods_are_our_readings():
     readings = {name for name in METHODS if getattr(cm, name).our_reading}
     assert readings == {"HMML", "MKE", "LM3L", "PMML", "EMGMML", "MWH"}

@@ -23,8 +23,9 @@ class Euclidean(MetricLearner):
 
     _joint, _reduce_to_span = True, False
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **unsupported: Any) -> Self:
         """The classes play no part, so any will do: one sample each, for example."""
+        self._refuse_fit_keywords(unsupported)
         return self.fit_pairs(X, [[0, 1]], [-1])
 
     def _learn(self, data: Training) -> list[Array]:

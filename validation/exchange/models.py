@@ -26,11 +26,12 @@ from cvxmetric.validation.exchange.parameters import decoded, encoded
 from cvxmetric.validation.files import PathLike
 
 KIND = "Model"
-VERSION = 1  # raise it when a stored name changes its meaning, and keep reading the older ones
+VERSION = 2  # raise it when what is stored changes, and keep reading the older ones
 # Plain numbers and arrays, stored under their own names by the methods that have them.
 ATTRIBUTES = (
     *("factors_", "n_features_in_", "n_iter_", "view_importances_", "view_weights_"),
     *("bias_", "step_gap_", "_spans_"),
+    *("metric_objective_", "shared_metric_", "projections_", "_from_classes_"),  # from version 2
 )
 
 
@@ -158,6 +159,11 @@ def _try_out(model: Any) -> None:
         raise ValueError("it holds NaN or infinity")
     if point.shape != (1, sum(model._output_widths())):
         raise ValueError("its factors are not matrices")
+    if hasattr(model, "projections_"):
+        M = model.shared_metric_
+        for P, factor in zip(model.projections_, model.factors_, strict=True):
+            if not np.isclose(np.vdot(P, M @ P), np.vdot(factor, factor)):
+                raise ValueError("its projections do not give its metrics")
 
 
 def _verifier(model: Any, threshold: float, classes: Any) -> PairClassifier:

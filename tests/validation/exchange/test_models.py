@@ -19,6 +19,7 @@ import cvxmetric as cm
 from cvxmetric.estimators.methods import METHODS
 
 SAMPLES = Path(__file__).parent / "samples" / "models-v1"
+SAMPLES_V2 = SAMPLES.with_name("models-v2")
 RELEASE = Path(release_record.__file__).parent / "samples"
 
 
@@ -111,6 +112,35 @@ def test_files_of_version_1_open_whole(method):
     assert model.view_importances_.sum() == pytest.approx(1)
 
 
+def test_a_file_of_version_1_claims_nothing_that_it_did_not_store(reloaded):
+    model = cm.load_model(SAMPLES / "HM3L.npz")
+    for opened in (model, reloaded(model)):
+        assert not {"metric_objective_", "shared_metric_", "projections_"} & vars(opened).keys()
+        assert "discriminant start" in opened.additions
+
+
+@pytest.mark.parametrize("method", ["HM3L", "MTSRML"])
+def test_files_of_version_2_open_whole(method):
+    """Both were fitted to pairs, with empty rows as missing views."""
+    model = cm.load_model(SAMPLES_V2 / f"{method}.npz")
+    with np.load(SAMPLES_V2 / "expected.npz") as expected:
+        assert_allclose(model.transform(expected["X"]), expected[method], rtol=1e-10, atol=1e-12)
+        assert model.metric_objective_ == expected[f"{method} objective"]
+        if method == "HM3L":
+            assert_array_equal(model.shared_metric_, expected["M"])
+            assert_array_equal(np.hstack(model.projections_), expected["P"])
+    assert model.missing_views == "empty"
+    assert not [step for step in model.additions if "discriminant" in step]
+
+
+def test_projections_that_do_not_give_the_metrics_are_refused(tmp_path):
+    with np.load(SAMPLES_V2 / "HM3L.npz") as stored:
+        doubled = {"fitted_shared_metric": 2 * stored["fitted_shared_metric"]}
+        np.savez(tmp_path / "bad.npz", **dict(stored) | doubled)
+    with pytest.raises(ValueError, match="projections do not give its metrics"):
+        cm.load_model(tmp_path / "bad.npz")
+
+
 def test_a_pair_classifier_of_version_1_opens_whole():
     model = cm.load_model(SAMPLES / "PairClassifier.npz")
     with np.load(SAMPLES / "expected.npz") as expected:
@@ -170,7 +200,7 @@ def changed(method, path, **changes):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_version": 2}, "model version is 2.*upgrade"),
+        ({"model_version": 3}, "model version is 3.*upgrade"),
         ({"model_version": 0}, "no model version 0"),
         ({"description": "{"}, "damaged"),
         ({"fitted_factors_0": None}, "'fitted_factors_0' is missing"),
