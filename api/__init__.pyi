@@ -40,12 +40,12 @@ from .solvers.exact.sensitivity import sensitivity as sensitivity
 from .solvers.hierarchical.training_run import training_run as training_run
 from .solvers.judge import Certificate as Certificate
 from .solvers.oracles import oracles as oracles
-from .solvers.path import solve_path as solve_path
 from .solvers.solution import Solution as Solution
 from .solvers.solution import Status as Status
 from .solvers.solver import Solver as Solver
 from .solvers.solver import SolverError as SolverError
 from .validation.accuracy.evaluation import evaluate as evaluate
+from .validation.comparison import compare as compare
 from .validation.conformance.suite import assert_conforms as assert_conforms
 from .validation.conformance.suite import conformance as conformance
 from .validation.cross_check import cross_check as cross_check
@@ -59,6 +59,7 @@ from .validation.exchange.storage import save as save
 from .validation.instances.named import instance as instance
 from .validation.instances.planted import planted_lasso as planted_lasso
 from .validation.instances.planted import planted_step as planted_step
+from .validation.path import solve_path as solve_path
 from .validation.proofs.proof import Proof as Proof
 from .validation.proofs.proof import prove as prove
 from .validation.proofs.proof import solve_exactly as solve_exactly

@@ -50,6 +50,9 @@ Encoding = Annotated[
 MissingViews = Annotated[
     bool, _option("--missing-views", None, "Accept samples that lack a whole view.")
 ]
+MissingIfEmpty = Annotated[
+    bool, _option("--missing-if-empty", None, "The same, and a row of zeros is missing too.")
+]
 
 
 def load_data(

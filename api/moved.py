@@ -27,6 +27,7 @@ MOVED = {
     "formulations.triplet_operator": "formulations.operators.triplets",
     "formulations.view_hinges": "formulations.operators.view_hinges",
     "solvers.certificate": "solvers.judge",
+    "solvers.path": "validation.path",
 }
 
 

@@ -29,6 +29,7 @@ class Labelled:
     views: dict[str, Matrix]
     y: NDArray[Any]
     titles: dict[str, list[str]] = field(default_factory=dict)
+    class_names: list[str] = field(default_factory=list)  # in the order of the sorted labels
 
     def feature(self, view: str, k: int) -> str:
         titles = self.titles.get(view, [])
@@ -56,7 +57,8 @@ def assemble(name: str, found: Labelled, options: Options, account: Account) -> 
     _require_values(views, options.missing_views)
     arrays = [v if sparse.issparse(v) else np.ascontiguousarray(v) for v in views.values()]
     record = account.read_as, account.omissions(), account.notes
-    return Dataset(name, arrays, list(views), y, *record)
+    class_names = dict(zip(np.unique(y).tolist(), found.class_names, strict=False))
+    return Dataset(name, arrays, list(views), y, *record, class_names)
 
 
 def _checked_labels(y: NDArray[Any], account: Account) -> NDArray[Any]:

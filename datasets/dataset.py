@@ -30,11 +30,13 @@ class Dataset:
         The labels as the file has them: integers, other numbers, or text.
     read_as : dict of str to str, optional
         The role of each variable, file or column that was used: ``"labels"``, ``"views"``,
-        ``"view names"``, ``"sample names"`` or ``"mask"``.
+        ``"view names"``, ``"class names"``, ``"sample names"`` or ``"mask"``.
     left_out : dict of str to str, optional
         Why each of the others was not used.
     notes : list of str, optional
         Whatever else the reader did that the file's owner should check.
+    class_names : dict, optional
+        The name of each label's class, which `evaluate`'s plots show.
 
     Attributes
     ----------
@@ -55,6 +57,7 @@ class Dataset:
     read_as: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    class_names: dict[Any, str] = field(default_factory=dict)
 
     @property
     def X(self) -> Matrix:
@@ -95,7 +98,7 @@ class Dataset:
         dict
             ``name``, ``samples``, ``classes`` (each with its ``label`` and ``samples``),
             ``views`` (each with its ``name``, ``width``, ``sparse`` and the number of samples
-            ``missing``), ``read_as``, ``left_out`` and ``notes``.
+            ``missing``), ``class_names``, ``read_as``, ``left_out`` and ``notes``.
         """
         labels, counts = (part.tolist() for part in np.unique(self.y, return_counts=True))
         return {
@@ -111,6 +114,7 @@ class Dataset:
                 }
                 for name, view in zip(self.view_names, self.views, strict=True)
             ],
+            "class_names": {str(label): name for label, name in self.class_names.items()},
             "read_as": dict(self.read_as),
             "left_out": dict(self.left_out),
             "notes": list(self.notes),
@@ -129,5 +133,5 @@ class Dataset:
         return f"<Dataset {self._sizes()}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A data set pickled by version 0.1 has no account.
-        vars(self).update({"read_as": {}, "left_out": {}, "notes": []} | state)
+        # Earlier releases pickled no account, or no class names.
+        vars(self).update({"read_as": {}, "left_out": {}, "notes": [], "class_names": {}} | state)

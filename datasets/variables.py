@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.datasets.account import Account
@@ -48,6 +50,7 @@ from cvxmetric.datasets.view_shapes import (
 )
 
 VIEW_NAME_LISTS = ("view names", "viewnames", "view meaning")
+CLASS_NAME_LISTS = re.compile(r"(class|label|target|category) ?(names?|meaning)|classes|categories")
 
 Variables = dict[str, Any]
 
@@ -62,6 +65,7 @@ def from_variables(variables: Variables, options: Options, account: Account) -> 
             account.leave(name, IGNORED, warn=False)
     variables = {name: value for name, value in variables.items() if name not in account}
     found = read_in_parts(list(variables), options, account, partial(_read, variables, account))
+    found.class_names = _stored_class_names(variables, found.y, account)
     for name in [name for name in variables if name not in account]:
         account.leave(name, *_why_unused(name, variables[name], found.y, options, account))
     return found
@@ -195,6 +199,21 @@ def _with_stored_names(views: Variables, variables: Variables, account: Account)
             account.read_as[name] = "view names"
             return dict(zip(titles.astype(str).tolist(), views.values(), strict=True))
     return views
+
+
+def _stored_class_names(variables: Variables, y: NDArray[Any], account: Account) -> list[str]:
+    """A list of text with a name for each class, if the labels are numbers."""
+    for name, value in variables.items():
+        if y.dtype.kind in "US" or name in account or not CLASS_NAME_LISTS.fullmatch(words(name)):
+            continue
+        titles = labels_or_none(value)
+        if titles is None or titles.dtype.kind not in "US":
+            continue
+        if len(titles) == len(set(titles)) == len(np.unique(y)) < len(y):
+            account.read_as[name] = "class names"
+            text = titles if titles.dtype.kind == "U" else np.strings.decode(titles, "utf-8")
+            return np.strings.strip(text).tolist()
+    return []
 
 
 def _why_unused(

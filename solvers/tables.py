@@ -1,13 +1,7 @@
-"""Tables as text, HTML, CSV, LaTeX and JSON. A string is always text, never a formula or markup.
-
-A cell is a string, a number or None. None and NaN are missing values.
-"""
+"""Text for a terminal, and JSON. In a table's cell, None and NaN are missing values."""
 
 from __future__ import annotations
 
-import csv
-import html
-import io
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -15,44 +9,6 @@ from typing import Any
 
 Cell = str | float | None
 Rows = Iterable[Sequence[Cell]]
-
-ROOMY_COLUMNS = 7  # more than these overrun a page at the normal size
-FORMULA_STARTS = ("=", "+", "-", "@")
-LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # after \\ they would be options
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
-
-
-def csv_text(header: Sequence[str], rows: Rows) -> str:
-    """Numbers keep every digit. Text that a spreadsheet would run gets a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_csv_cell, row) for row in (header, *rows))
-    return text.getvalue()
-
-
-def latex_text(header: Sequence[str], rows: Rows, caption: str | None = None) -> str:
-    """A `tabular` that needs no package, inside a `table` if there is a caption."""
-    head, *body = (
-        " & ".join(_shown(cell).translate(LATEX) for cell in row) + r" \\"
-        for row in (header, *rows)
-    )
-    lines = [rf"\begin{{tabular}}{{{'l' * len(header)}}}", r"\hline", head, r"\hline"]
-    lines += [*body, r"\hline", r"\end{tabular}"]
-    if caption is not None:
-        title = rf"\caption{{{_shown(caption).translate(LATEX)}}}"
-        tight = [r"\scriptsize\setlength{\tabcolsep}{2pt}"] if len(header) > ROOMY_COLUMNS else []
-        lines = [r"\begin{table}", r"\centering", title, *tight, *lines, r"\end{table}"]
-    return "\n".join(lines) + "\n"
 
 
 def plain_text(header: Sequence[str], rows: Rows, align: str = "") -> str:
@@ -62,17 +18,6 @@ def plain_text(header: Sequence[str], rows: Rows, align: str = "") -> str:
     sides = align.ljust(len(header), "<")
     styles = [f"{side}{max(map(len, cells))}" for side, cells in zip(sides, columns, strict=True)]
     return "\n".join("  ".join(map(format, row, styles)).rstrip() for row in table)
-
-
-def html_text(header: Sequence[str], rows: Rows, caption: str, notes: Iterable[str] = ()) -> str:
-    """A table for a notebook, with a paragraph below it for each note."""
-
-    def each(tag: str, cells: Iterable[Cell]) -> str:
-        return "".join(f"<{tag}>{html.escape(_shown(cell))}</{tag}>" for cell in cells)
-
-    head = f"{each('caption', [caption])}<thead><tr>{each('th', header)}</tr></thead>"
-    body = "".join(f"<tr>{each('td', row)}</tr>" for row in rows)
-    return f"<table>{head}<tbody>{body}</tbody></table>{each('p', notes)}"
 
 
 def json_text(document: Any) -> str:
@@ -100,17 +45,7 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _missing(cell: Cell) -> bool:
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
-
-
-def _csv_cell(cell: Cell) -> Cell:
-    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
-        return "'" + cell
-    return None if _missing(cell) else cell
-
-
 def _shown(cell: Cell) -> str:
-    if _missing(cell):
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return "-"
     return printable(f"{cell:.3g}" if isinstance(cell, float) else str(cell))

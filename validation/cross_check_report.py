@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,11 @@ from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.validation import curves, plots, tables
 from cvxmetric.validation.files import PathLike
+from cvxmetric.validation.labels import for_matplotlib
+from cvxmetric.validation.tables import Cell, Number, Table, Tabular
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 # heading, attribute of Row, format
@@ -34,6 +37,7 @@ COLUMNS = (
     ("judge s", "judging_seconds", ".2f"),
 )
 HEADER = [heading for heading, _, _ in COLUMNS]
+RACED = ("iterations", "solve_seconds")  # the least among the rows that passed is the best
 
 
 class Grade(StrEnum):
@@ -98,13 +102,23 @@ class Row:
 
     def cells(self) -> list[str]:
         """The row as the table shows it."""
-        values = ((getattr(self, name), style) for _, name, style in COLUMNS)
-        return ["0" if v == 0 else tables.number(v, s) if s else v or "-" for v, s in values]
+        return [cell.text if isinstance(cell, Number) else cell or "-" for cell in self._cells()]
+
+    def _cells(self) -> list[Cell]:
+        cells: list[Cell] = []
+        for _, name, style in COLUMNS:
+            value = getattr(self, name)
+            if not style:
+                cells.append(value and str(value))
+                continue
+            cell = Number.of(value, style, "lowest" if self.passed and name in RACED else None)
+            cells.append(replace(cell, text="0") if value == 0 else cell)
+        return cells
 
 
-@dataclass(frozen=True, eq=False)
-class Report:
-    """What `cross_check` returns. It prints as a table, in a terminal and in a notebook.
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Tabular):
+    """What `cross_check` returns. It prints as a table, and has `to_frame` and `to_latex`.
 
     Attributes
     ----------
@@ -177,6 +191,8 @@ class Report:
         raw: bool = True,
         rates: Sequence[float] = (),
         own_bounds: bool = False,
+        against: str | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
         """Each solver's gap against time, iterations and, where they are counted, passes.
 
@@ -190,12 +206,20 @@ class Report:
             For each p, draw a line that falls as 1 / k**p.
         own_bounds : bool
             Draw the gap that each solver had proved by then, not that to the report's bound.
+        against : {"seconds", "iterations", "passes"}, optional
+            Draw only this panel, at the width of one column of a paper.
+        ax : matplotlib.axes.Axes, optional
+            Draw the panel here. It is against seconds by default.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        return plot_reports([self], path, raw, rates, own_bounds)
+        if against is None and ax is None:
+            return plot_reports([self], path, raw, rates, own_bounds)
+        with plots.panel(ax, path) as axes:
+            curves.draw_panel(axes, self._curves(own_bounds), against or "seconds", raw, rates)
+        return plots.figure_of(axes)
 
     def _curves(self, own_bounds: bool) -> list[curves.Curve]:
         bound, floor = None if own_bounds else self.lower_bound, self.problem.gap_floor
@@ -223,14 +247,20 @@ class Report:
             reasons.append(f"judging took {self.judging_seconds:.2f} s more")
         return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {proved}{distances}"]
 
-    def __repr__(self) -> str:
-        align = "".join(">" if style else "<" for _, _, style in COLUMNS)
-        table = tables.plain_text(HEADER, map(Row.cells, self.rows), align)
-        return "\n".join([repr(self.problem), table, *self._notes()])
+    def _table(self) -> Table:
+        rows = [[*row._cells(), row.reason] for row in self.rows]
+        title = repr(self.problem)
+        return Table([*HEADER, "reason"], rows, ("solver",), title=title, notes=self._notes())
 
-    def _repr_html_(self) -> str:
-        cells = map(Row.cells, self.rows)
-        return tables.html_text(HEADER, cells, repr(self.problem), self._notes())
+    def _printed(self) -> list[Table]:
+        return [self._chosen(HEADER)]
+
+    def _compared(self, column: str | None) -> Table:
+        column = column or "solve s"
+        problem = repr(self.problem)
+        rows = [[problem, row[0], row[-1]] for row in self._chosen([column]).rows]
+        notes = [f"{row.solver} {row.verdict} on {problem}" for row in self.rows if not row.passed]
+        return Table(["problem", "solver", column], rows, ("solver",), ("problem",), column, notes)
 
 
 def plot_reports(
@@ -245,7 +275,6 @@ def plot_reports(
     panels = figure.subfigures(len(reports), 1, squeeze=False)[:, 0]
     for report, panel, own in zip(reports, panels, drawn, strict=True):
         curves.draw(panel, own, raw, rates)
-        panel.suptitle(plots.literal(repr(report.problem)), fontsize="medium")
-    if path is not None:
-        plots.save_figure(figure, path)
+        panel.suptitle(for_matplotlib(repr(report.problem)), fontsize="medium")
+    plots.save_figure(figure, path)
     return figure

@@ -12,6 +12,7 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.solvers.solution import Record, TracePoint
 from cvxmetric.validation import plots
+from cvxmetric.validation.labels import for_matplotlib
 
 LEAST_GAP, LARGEST_GAP = 1e-13, 10.0  # a logarithmic axis has no place for zero or infinity
 PANEL_INCHES, CHARACTERS_AN_INCH = 4.4, 13
@@ -20,6 +21,7 @@ PANEL_INCHES, CHARACTERS_AN_INCH = 4.4, 13
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 DASHES = ("-", "--", "-.", (0, (1, 1)))
 MARKERS = "os^DvPX<>"
+MEASURES = {"seconds": "seconds", "iterations": "iterations", "passes": "passes over the data"}
 RAW = {"linestyle": "-", "linewidth": 0.6, "alpha": 0.45, "marker": "", "zorder": 1.5}
 FAINT = {"alpha": 0.3, "linewidth": 1, "markersize": 3}
 
@@ -77,14 +79,14 @@ class Curve:
         return {
             "seconds": seconds,
             "iterations": np.maximum(iterations, 1),
-            "passes over the data": np.where(passes > 0, passes, np.nan),
+            "passes": np.where(passes > 0, passes, np.nan),
             "gap": np.clip(abs(gaps), LEAST_GAP, LARGEST_GAP),
         }
 
 
 def _measures(curves: Sequence[Curve]) -> list[str]:
     counted = any(curve.counts_passes for curve in curves)
-    return ["seconds", "iterations", *["passes over the data"] * counted]
+    return ["seconds", "iterations", *["passes"] * counted]
 
 
 def width(curves: Sequence[Curve]) -> float:
@@ -100,38 +102,62 @@ def draw(
     figure: Any, curves: Sequence[Curve], raw: bool = True, rates: Sequence[float] = ()
 ) -> None:
     """A panel for each measure of work, with the legend below them."""
-    measures, styles = _measures(curves), dict[str, dict[str, Any]]()
-    panels = dict(zip(measures, figure.subplots(1, len(measures), sharey=True), strict=True))
-    shows_raw = False
-    for curve in curves:
-        best, iterates, first = curve.best(), curve.raw(), curve.label not in styles
-        styles[curve.label] = curve.style
-        differs = (
-            not np.array_equal(iterates["gap"], best["gap"]) and np.isfinite(iterates["gap"]).any()
-        )
-        for measure, axes in panels.items():
-            line = curve.style | {"where": "post", "markevery": [-1]} | ({} if first else FAINT)
-            if curve.history:
-                axes.step(best[measure], best["gap"], **line)
-            if raw and first and differs:
-                shows_raw = True
-                axes.plot(iterates[measure], iterates["gap"], **curve.style | RAW)
-    for measure, axes in panels.items():
-        for tol in {curve.tol for curve in curves if curve.tol}:
-            axes.axhline(tol, color="grey", linestyle=":", linewidth=1)
-        if any(np.isfinite(best[measure] + best["gap"]).any() for best in map(Curve.best, curves)):
-            axes.set(xscale="log", yscale="log")
-        else:
-            axes.set(xticks=[], yticks=[])
-            axes.text(0.5, 0.5, "no finite bound, so no gap", ha="center", transform=axes.transAxes)
-        axes.set_xlabel(measure)
-        plots.tidy(axes)
-    for measure in measures[1:]:
-        _draw_rates(panels[measure], as_rates(rates))
-    own = any(curve.bound is None for curve in curves)
-    panels["seconds"].set_ylabel("gap to its own bound" if own else "gap to the best bound")
-    styles |= {"raw iterates": RAW | {"color": "grey"}} if shows_raw else {}
+    measures = _measures(curves)
+    panels = figure.subplots(1, len(measures), sharey=True)
+    for measure, axes in zip(measures, panels, strict=True):
+        styles = _draw_gaps(axes, curves, measure, raw)
+    for axes in panels[1:]:
+        axes.set_ylabel("")
+        _draw_rates(axes, as_rates(rates))
     plots.legend_below(figure, styles, int(CHARACTERS_AN_INCH * width(curves)))
+
+
+def draw_panel(
+    axes: Any, curves: Sequence[Curve], against: str, raw: bool, rates: Sequence[float]
+) -> None:
+    """The gap against one measure of work, with the legend inside."""
+    if against not in MEASURES:
+        raise ValueError(f"against must be one of {', '.join(MEASURES)}, not {against!r}")
+    if against not in _measures(curves):
+        raise ValueError("none of these solvers counted its passes over the data")
+    exponents = as_rates(rates)
+    _draw_gaps(axes, curves, against, raw)
+    _draw_rates(axes, exponents)
+    plots.legend_within(axes)
+
+
+def _draw_gaps(
+    axes: Any, curves: Sequence[Curve], measure: str, raw: bool
+) -> dict[str, dict[str, Any]]:
+    """Draw one panel, and return the style of each label in it."""
+    styles: dict[str, dict[str, Any]] = {}
+    shows_raw = shows_gap = False
+    for curve in curves:
+        best, iterates = curve.best(), curve.raw()
+        first = curve.label not in styles
+        styles[curve.label] = curve.style
+        visible = np.isfinite(best[measure] + best["gap"]).any()
+        shows_gap |= visible
+        if curve.history:
+            label = for_matplotlib(curve.label) if first and visible else None
+            line = curve.style | {"where": "post", "markevery": [-1]} | ({} if first else FAINT)
+            axes.step(best[measure], best["gap"], label=label, **line)
+        differs = not np.array_equal(iterates["gap"], best["gap"])
+        if raw and first and differs and np.isfinite(iterates["gap"]).any():
+            shows_raw = True
+            axes.plot(iterates[measure], iterates["gap"], **curve.style | RAW)
+    for tol in {curve.tol for curve in curves if curve.tol}:
+        axes.axhline(tol, color="grey", linestyle=":", linewidth=1)
+    if shows_gap:
+        axes.set(xscale="log", yscale="log")
+    else:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "no finite bound, so no gap", ha="center", transform=axes.transAxes)
+    own = any(curve.bound is None for curve in curves)
+    axes.set_ylabel("gap to its own bound" if own else "gap to the best bound")
+    axes.set_xlabel(MEASURES[measure])
+    plots.tidy(axes)
+    return styles | ({"raw iterates": RAW | {"color": "grey"}} if shows_raw else {})
 
 
 def _draw_rates(axes: Any, rates: Sequence[float]) -> None:

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cvxmetric.validation.files import PathLike, atomic, require_writable
+from cvxmetric.validation.labels import for_matplotlib, has_mathematics
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".pdf", ".svg")
+COLUMN_INCHES = 3.25  # one column of a two-column paper
+COLUMN_POINTS = 8  # about the size of its captions
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -21,10 +26,28 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def literal(text: object) -> str:
-    """A user's text, safe from mathtext and from legends, which hide a leading underscore."""
-    escaped = str(text).replace("$", r"\$")
-    return " " + escaped if escaped.startswith("_") else escaped
+@contextmanager
+def panel(ax: Axes | None, path: PathLike | None, height: float = 2.5) -> Iterator[Any]:
+    """The user's axes, or new ones that fill a column. Their figure is then saved at `path`."""
+    from matplotlib import rc_context
+    from matplotlib.axes import Axes
+
+    if path is not None:
+        require_plot_path(path)
+    if ax is None:
+        with rc_context({"font.size": COLUMN_POINTS, "lines.linewidth": 1.2}):
+            ax = new_figure(COLUMN_INCHES, height).subplots()
+            ax.tick_params(which="both", labelsize=COLUMN_POINTS - 1)  # also of later ticks
+            yield ax
+    elif isinstance(ax, Axes):
+        yield ax
+    else:
+        raise ValueError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}")
+    save_figure(figure_of(ax), path)
+
+
+def figure_of(axes: Any) -> Figure:
+    return axes.figure.figure  # the axes may lie in a subfigure
 
 
 def require_plot_path(path: PathLike) -> Path:
@@ -34,14 +57,27 @@ def require_plot_path(path: PathLike) -> Path:
     return target
 
 
-def save_figure(figure: Figure, path: PathLike) -> None:
-    with atomic(require_plot_path(path)) as scratch:
-        figure.savefig(scratch, dpi=130)
+def require_figure_format(figures: str | None) -> None:
+    if figures is not None and f".{figures}" not in FORMATS:
+        raise ValueError(f"figures must be pdf, svg or png, not {figures!r}")
+
+
+def save_figure(figure: Figure, path: PathLike | None) -> None:
+    from matplotlib import rc_context
+
+    if path is None:
+        return
+    dots_an_inch = 300 if figure.get_figwidth() <= COLUMN_INCHES else 130  # for print, or a screen
+    # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
+    with atomic(require_plot_path(path)) as scratch, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(scratch, dpi=dots_an_inch)
 
 
 def wrapped(text: str, width: int) -> str:
-    """A user's text on at most three lines."""
-    return literal("\n".join(textwrap.wrap(text, width, max_lines=3, placeholder="...")))
+    """A user's text on at most three lines. A formula cannot be broken."""
+    if not has_mathematics(text):
+        text = "\n".join(textwrap.wrap(text, width, max_lines=3, placeholder="..."))
+    return for_matplotlib(text)
 
 
 def legend_below(figure: Any, styles: Mapping[str, Mapping[str, Any]], width: int) -> None:
@@ -60,6 +96,11 @@ def legend_below(figure: Any, styles: Mapping[str, Mapping[str, Any]], width: in
             frameon=False,
             fontsize="small",
         )
+
+
+def legend_within(axes: Any) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize="small", edgecolor="none", labelspacing=0.3)
 
 
 def tidy(axes: Any) -> None:

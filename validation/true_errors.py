@@ -17,6 +17,7 @@ from cvxmetric.solvers.exact.work import refuse_large
 from cvxmetric.validation import tables
 from cvxmetric.validation.cross_check_report import Report, Row
 from cvxmetric.validation.proofs.proof import Proof, bits_for
+from cvxmetric.validation.tables import Cell, Number, Table, Tabular
 
 HEADER = ("solver", "proved gap", "true error", "distance")
 
@@ -38,8 +39,8 @@ class TrueError:
     distance: float = math.nan  # to the exact point, relative to that point
 
 
-@dataclass(frozen=True, eq=False)
-class TrueErrors:
+@dataclass(frozen=True, eq=False, repr=False)
+class TrueErrors(Tabular):
     proof: Proof
     digits: int  # that were asked for
     rows: tuple[TrueError, ...]
@@ -64,18 +65,23 @@ class TrueErrors:
         }
         return tables.json_ready(document)
 
-    def __str__(self) -> str:
+    def _table(self) -> Table:
+        rows: list[list[Cell]] = [
+            [row.solver, *(Number.of(value, ".1e") for value in (row.gap, row.error, row.distance))]
+            for row in self.rows
+        ]
+        return Table(HEADER, rows, ("solver",), title=self._optimum())
+
+    def _optimum(self) -> str:
         if self.proof.infeasible:
             return "In exact arithmetic, no point is feasible."
         reached = int(min(self.proof.digits, self.digits))
         lower, upper = self.proof.decimals(reached + 2)
         count = f"{reached}" if reached == self.digits else f"only {reached} of {self.digits}"
-        cells = (
-            [row.solver, *(tables.number(v, ".1e") for v in (row.gap, row.error, row.distance))]
-            for row in self.rows
-        )
-        heading = f"The exact optimum, to {count} digits:\n  at least {lower}\n  at most  {upper}"
-        return f"{heading}\n{tables.plain_text(HEADER, cells, '<>>>')}"
+        return f"The exact optimum, to {count} digits:\n  at least {lower}\n  at most  {upper}"
+
+    def __repr__(self) -> str:
+        return self._optimum() if self.proof.infeasible else super().__repr__()
 
 
 def _measured(posed: ExactProblem, proof: Proof, row: Row, bits: int) -> TrueError:

@@ -72,8 +72,8 @@ def command(
     The exit status is 1 if a run raised, crashed or hung.
     """
     from cvxmetric.validation.curves import as_rates
+    from cvxmetric.validation.plots import require_figure_format
     from cvxmetric.validation.sweeps.entries import instance_entries, solver_entries
-    from cvxmetric.validation.sweeps.results import require_figure_format
     from cvxmetric.validation.sweeps.settings_file import read_settings
     from cvxmetric.validation.sweeps.sweep import sweep
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,9 +18,10 @@ from cvxmetric.estimators.methods import METHODS, OURS
 
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
+    from cvxmetric.datasets.options import Options
+    from cvxmetric.validation.accuracy.outputs import Outputs
     from cvxmetric.validation.accuracy.report import Evaluation
 
-PLOTS = ("confusion", "objective", "embedding")
 BOTH_FORMS = (*OURS, *(f"{name}-published" for name in OURS))
 INTERRUPTED = 130  # the shell's exit status for Ctrl-C
 SOURCE = "A variable or column of DATA, a FILE of one column, or FILE:NAME."
@@ -28,7 +32,12 @@ def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> A
 
 
 def command(
+    context: typer.Context,
     data: reading.Data = "handwritten",
+    more: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DATA]...", help="More data sets, for a table with a column each."),
+    ] = None,
     method: Annotated[
         list[str] | None,
         typer.Option(
@@ -46,7 +55,13 @@ def command(
         ),
     ] = None,
     rivals: Annotated[bool, typer.Option(help="Add scaled Euclidean, NCA and LDA.")] = True,
-    each_view: Annotated[bool, typer.Option(help="Also fit to each view alone.")] = True,
+    each_view: Annotated[
+        bool, typer.Option(help="Also fit to each view alone.", show_default="for one data set")
+    ] = True,
+    view_group: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A,B", help="Also fit to this group of views. Repeat it."),
+    ] = None,
     jobs: Annotated[int, typer.Option(help="Processes; -1 uses all cores.")] = 1,
     splits: Annotated[int, _option("Splits", "The number of stratified splits.")] = 5,
     test_size: Annotated[float, _option("Splits", "The share of samples held out.")] = 0.2,
@@ -84,7 +99,7 @@ def command(
         bool, _option("Scores", "Score by mean per-class accuracy.", None, "--per-class")
     ] = False,
     classifier: Annotated[
-        str, _option("Scores", "The column that is tuned and compared.", "NAME")
+        str, _option("Scores", "The column that is tuned, compared and plotted.", "NAME")
     ] = "1-NN",
     baseline: Annotated[
         str | None, _option("Scores", "Take differences from this row, not the first.", "NAME")
@@ -92,11 +107,25 @@ def command(
     as_json: Annotated[bool, _option("Output", "Print JSON.", None, "--json")] = False,
     csv: Annotated[Path | None, _option("Output", "Save the figures as CSV.", "FILE")] = None,
     latex: Annotated[Path | None, _option("Output", "Save the tables as LaTeX.", "FILE")] = None,
+    columns: Annotated[
+        str | None, _option("Output", "Give one table with only these columns.", "A,B")
+    ] = None,
+    compare: Annotated[
+        str | None,
+        _option(
+            "Output",
+            "Give one table of this column, for each data set and group of views. For several "
+            "data sets the default is --classifier.",
+            "COLUMN",
+        ),
+    ] = None,
+    caption: Annotated[str | None, _option("Output", "The LaTeX table's caption.", "TEXT")] = None,
+    figures: Annotated[str, _option("Output", "The format of --plots.", "pdf|svg|png")] = "png",
     plots: Annotated[
         Path | None,
         _option(
             "Output",
-            f"Save {'.png, '.join(PLOTS)}.png and, for HM3L-published, convergence.png.",
+            "Save the plots confusion, objective, embedding and, for HM3L-published, convergence.",
             "FOLDER",
         ),
     ] = None,
@@ -108,63 +137,117 @@ def command(
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
     missing_views: reading.MissingViews = False,
+    missing_if_empty: reading.MissingIfEmpty = False,
 ) -> None:
-    """Tabulate k-NN and SVM accuracy after each method, beside scaled Euclidean, NCA and LDA.
+    """Tabulate accuracy and retrieval after each method, beside scaled Euclidean, NCA and LDA.
 
     Rows that have our additions say so. Ctrl-C still prints and saves the finished rows. The exit
     status is 1 if a method failed; the other rows are still given.
     """
-    from cvxmetric.datasets.options import Options
-    from cvxmetric.datasets.sample_values import Source, as_test_mask
+    from cvxmetric.datasets.options import Options, as_names
     from cvxmetric.validation.accuracy.evaluation import UNCHOSEN, evaluate
+    from cvxmetric.validation.accuracy.outputs import Outputs
+    from cvxmetric.validation.accuracy.view_groups import checked_groups
+    from cvxmetric.validation.sweeps.entries import unused
+    from cvxmetric.validation.tables import printable
 
     if test_set is not None and cv is not None:
         raise ValueError("give --test-set or --cv, not both")
-    path, given = Path(data).expanduser(), {"groups": groups, "test": test_set}
-    sources = {role: Source.parse(text, path) for role, text in given.items() if text is not None}
-    inputs = [path, *(source.path for source in sources.values())]
-    _check_outputs(inputs, [file for file in (csv, latex) if file], plots)
-    splitter = None if cv is None else _splitter(cv, "--cv")
-    tuning = {"tune": tune, "grid": _grids(grid), "inner_cv": _splitter(inner_cv, "--inner-cv")}
-    dataset = _load_without(
-        [names for source in sources.values() if (names := source.to_ignore(path))],
-        ignore,
-        lambda left_out: reading.load_data(
-            data, labels, views, samples, left_out, header, decimal, encoding, missing_views
-        ),
+    outputs = Outputs(
+        bool(more), as_json, csv, latex, as_names(columns), compare, caption, plots, figures
+    )
+    outputs.check()
+    source = context.get_parameter_source("each_view")
+    if more and source and source.name == "DEFAULT":
+        each_view = False  # the one table would not show those fits
+    settings: dict[str, Any] = {
+        "methods": _listed(method) or UNCHOSEN,
+        "splits": splits,
+        "test_size": test_size,
+        "seed": seed,
+        "rivals": rivals,
+        "each_view": each_view,
+        "n_jobs": jobs,
+        "verbose": True,
+        "published": published,
+        "cv": None if cv is None else _splitter(cv, "--cv"),
+        "tune": tune,
+        "grid": _grids(grid),
+        "inner_cv": _splitter(inner_cv, "--inner-cv"),
+        "per_class": per_class,
+        "classifier": classifier,
+        "baseline": baseline,
+        "missing_views": "empty" if missing_if_empty else missing_views,
+        "view_groups": _view_groups(view_group),
+    }
+    load = partial(
+        reading.load_data,
+        labels=labels,
+        views=views,
+        samples=samples,
+        header=header,
+        decimal=decimal,
+        encoding=encoding,
+        missing_views=missing_views or missing_if_empty,
     )
     spelling = Options(decimal=decimal, encoding=encoding or Options.encoding)
+    # Every data set is read before the first fit, so that a mistake in the last costs no time.
+    studies = []
+    names: set[str] = set()
+    for text in [data, *(more or ())]:
+        dataset, splitting = _read(text, groups, test_set, ignore, load, spelling, outputs)
+        checked_groups(settings["view_groups"], dataset)
+        studies.append((replace(dataset, name=unused(dataset.name, names)), splitting))
+
+    results: list[Evaluation] = []
+    status = 0
+    try:
+        for dataset, splitting in studies:
+            if results:
+                print(f"next: {printable(dataset.name)}", file=sys.stderr)
+            results.append(evaluate(dataset, **settings | splitting))
+    except KeyboardInterrupt as interruption:
+        status = INTERRUPTED
+        cut_short = getattr(interruption, "evaluation", None)
+        if cut_short is not None and cut_short.rows:
+            results.append(cut_short)
+        if not results:
+            raise  # an earlier run's files are worth more than empty ones
+    except ValueError as error:
+        if not results:
+            raise
+        outputs.write(results)
+        raise ValueError(f"{dataset.name}: {error}") from None
+    outputs.write(results)
+    raise typer.Exit(status or int(any(result.failed for result in results)))
+
+
+def _read(
+    data: str,
+    groups: str | None,
+    test_set: str | None,
+    ignore: str | None,
+    load: Callable[..., Dataset],
+    spelling: Options,
+    outputs: Outputs,
+) -> tuple[Dataset, dict[str, Any]]:
+    """The data set, and the arguments of `evaluate` that --groups and --test-set give for it."""
+    from cvxmetric.datasets.sample_values import Source, as_test_mask
+
+    path = Path(data).expanduser()
+    given = {"groups": groups, "test": test_set}
+    sources = {role: Source.parse(text, path) for role, text in given.items() if text is not None}
+    outputs.refuse_to_overwrite([path, *(source.path for source in sources.values())])
+    choices = [source.to_ignore(path) for source in sources.values()]
+    dataset = _load_without(
+        [names for names in choices if names], ignore, lambda left_out: load(data, ignore=left_out)
+    )
     values = {role: source.values(dataset, path, spelling) for role, source in sources.items()}
+    splitting: dict[str, Any] = {"groups": values.get("groups")}
     if "test" in values:
         tested = as_test_mask(values["test"])
-        splitter = [(~tested, tested)]
-    try:
-        result = evaluate(
-            dataset,
-            _listed(method) or UNCHOSEN,
-            splits=splits,
-            test_size=test_size,
-            seed=seed,
-            rivals=rivals,
-            each_view=each_view,
-            n_jobs=jobs,
-            verbose=True,
-            published=published,
-            cv=splitter,
-            groups=values.get("groups"),
-            per_class=per_class,
-            classifier=classifier,
-            baseline=baseline,
-            missing_views=missing_views,
-            **tuning,
-        )
-    except KeyboardInterrupt as interruption:
-        result = getattr(interruption, "evaluation", None)  # type: ignore[assignment]
-        if result is None or not result.rows:
-            raise  # an earlier run's files are worth more than empty ones
-    _write(result, as_json, csv, latex, plots)
-    if result.unfinished or result.failed:
-        raise typer.Exit(INTERRUPTED if result.unfinished else 1)
+        splitting["cv"] = [(~tested, tested)]
+    return dataset, splitting
 
 
 def _load_without(
@@ -195,21 +278,16 @@ def _load_without(
     raise errors[0]
 
 
-def _write(
-    result: Evaluation, as_json: bool, csv: Path | None, latex: Path | None, plots: Path | None
-) -> None:
-    from cvxmetric.validation.accuracy.figures import with_raw_costs
+def _view_groups(texts: list[str] | None) -> dict[str, list[str] | None]:
+    from cvxmetric.datasets.options import as_names
 
-    if csv:
-        result.to_csv(csv)
-    if latex:
-        result.to_latex(latex)
-    # After the files, since Ctrl-C also ends the program at the other end of a pipe.
-    print(result.to_json().rstrip() if as_json else result, flush=True)
-    if plots:
-        plots.mkdir(exist_ok=True)
-        for name in (*PLOTS, "convergence") if with_raw_costs(result) else PLOTS:
-            getattr(result, f"plot_{name}")(plots / f"{name}.png")
+    groups = {}
+    for text in texts or ():
+        name, equals, members = text.partition("=")
+        if not equals or name.strip() in groups:
+            raise ValueError(f"--view-group takes a new name and views, as in RGB=a,b: {text!r}")
+        groups[name.strip()] = as_names(members)
+    return groups
 
 
 def _listed(values: list[str] | None) -> list[str]:
@@ -256,16 +334,3 @@ def _splitter(text: str, flag: str) -> Any:
         return getattr(model_selection, name)(**spec.arguments)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{flag} {text}: {error}") from None
-
-
-def _check_outputs(inputs: list[Path], files: list[Path], plots: Path | None) -> None:
-    """Refuse a hopeless or harmful destination before the fits."""
-    from cvxmetric.validation.files import require_writable
-
-    taken = [path.resolve() for path in inputs]
-    for path in files:
-        if require_writable(path).resolve() in taken:
-            raise ValueError(f"cannot write {path}: it is the data, or another output")
-        taken.append(path.resolve())
-    if plots and not plots.is_dir() and require_writable(plots).exists():
-        raise ValueError(f"cannot write plots in {plots}: it is a file, not a folder")

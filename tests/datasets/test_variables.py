@@ -310,3 +310,24 @@ def test_a_data_set_pickled_without_an_account_opens():
     for name in ("read_as", "left_out", "notes"):
         del vars(old)[name]
     assert pickle.loads(pickle.dumps(old)).describe() == "old: 12 samples, 3 classes, views a (4)"
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["cow ", "car"], {1: "cow", 2: "car"}),
+        (["cow", "car", "tree"], {}),
+        (["cow", "cow"], {}),
+    ],
+)
+def test_a_list_with_a_name_for_each_class_names_them(tmp_path, names, expected):
+    X = np.random.default_rng(0).normal(size=(12, 3))
+    np.savez(tmp_path / "data.npz", X=X, y=2 - np.arange(12) % 2, classNames=names)
+    data = cm.load(tmp_path / "data.npz")
+    assert data.class_names == expected
+    assert data.read_as.get("classNames") == ("class names" if expected else None)
+
+
+def test_class_names_of_a_matlab_cell(shared_data):
+    data = cm.load(shared_data / "raw" / "Handwritten_fea.mat")
+    assert data.class_names == {digit + 1: str(digit) for digit in range(10)}

@@ -13,11 +13,6 @@ def test_columns_align_as_asked_and_missing_values_are_dashes():
     assert text.splitlines() == ["name    n  note", "a     100  -", "b       -  x"]
 
 
-def test_no_part_of_an_html_table_is_markup():
-    text = tables.html_text(["<h>"], [["<c>"]], "<t>", ["<n>"])
-    assert [text.count(f"&lt;{letter}&gt;") for letter in "hctn"] == [1] * 4
-
-
 def test_json_holds_no_nan_at_any_depth():
     document = {"a": [{"b": (np.float64("nan"), -math.inf, 0.1)}], "c": True}
     assert json.loads(tables.json_text(document)) == {"a": [{"b": [None, None, 0.1]}], "c": True}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -19,12 +20,12 @@ SVM_PENALTY = 10.0
 GRAM_SAMPLES = 8_000  # up to here a stored kernel is far faster than libsvm's own
 
 
-def known_classifier(given: str) -> str:
+def known_classifier(given: str, known: Sequence[str] = CLASSIFIERS) -> str:
     """The column that `given` means, whatever its case, spaces and hyphens: "linear-svm"."""
-    for name in CLASSIFIERS:
+    for name in known:
         if re.sub(r"[\W_]", "", name).lower() == re.sub(r"[\W_]", "", str(given)).lower():
             return name
-    raise ValueError(f"unknown classifier {given!r}; known: {', '.join(CLASSIFIERS)}")
+    raise ValueError(f"unknown classifier {given!r}; known: {', '.join(known)}")
 
 
 def sample_weights(y: Indices) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -14,10 +15,11 @@ from sklearn.utils.validation import column_or_1d
 from cvxmetric.datasets import Dataset, load
 from cvxmetric.estimators.inputs import as_flag, class_numbers
 from cvxmetric.estimators.methods import OURS, canonical_name
+from cvxmetric.estimators.missing import MissingViews, as_missing_views, doubt_about_empty_rows
 from cvxmetric.estimators.views import checked_views
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.validation.accuracy import splits as splitting
-from cvxmetric.validation.accuracy.classifiers import known_classifier
+from cvxmetric.validation.accuracy.classifiers import SVMS, known_classifier
 from cvxmetric.validation.accuracy.grids import candidates_by_title
 from cvxmetric.validation.accuracy.learners import Learner, named_learners
 from cvxmetric.validation.accuracy.protocol import Protocol
@@ -26,6 +28,7 @@ from cvxmetric.validation.accuracy.rivals import RIVALS
 from cvxmetric.validation.accuracy.running import Case, finished_rows
 from cvxmetric.validation.accuracy.scores import Row
 from cvxmetric.validation.accuracy.trial import run_trial
+from cvxmetric.validation.accuracy.view_groups import checked_groups
 from cvxmetric.validation.tables import printable
 
 SPLITS, TEST_SIZE = 5, 0.2
@@ -53,9 +56,10 @@ def evaluate(
     per_class: bool = False,
     classifier: str = "1-NN",
     baseline: str | None = None,
-    missing_views: bool = False,
+    missing_views: MissingViews = False,
+    view_groups: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """The accuracy of k-NN and SVMs after each method, all on the same splits.
+    """The accuracy of k-NN and SVMs, and retrieval scores, after each method on the same splits.
 
     Nothing is fitted or tuned on a test part. A method that raises gives a failed row.
 
@@ -100,26 +104,34 @@ def evaluate(
     per_class : bool
         Score by the mean of the classes' accuracies, in tuning too.
     classifier : str
-        The column that tuning maximises and differences compare, such as "linear SVM".
+        The column that tuning maximises, differences compare and plots show, such as "linear SVM".
     baseline : str, optional
         The row from which the differences are taken; by default the first.
-    missing_views : bool
-        Accept samples whose whole view is NaN. A view alone is scored on the samples that have it.
+    missing_views : bool or "empty"
+        Accept samples whose whole view is NaN or, with "empty", zero. A view alone is scored on
+        the samples that have it.
+    view_groups : dict, optional
+        Also fit every row to each of these groups of views, given by name or position:
+        ``{"RGB": ["colour", "gradient"], "depth": ["normals"]}``.
 
     Returns
     -------
     Evaluation
-        It prints as tables, and writes CSV, LaTeX, JSON and plots.
+        It prints as tables, and gives a frame, CSV, LaTeX, JSON and plots.
 
     Raises
     ------
     KeyboardInterrupt
         On Ctrl-C. The exception's attribute `evaluation` holds the rows that had finished.
     """
-    missing_views = as_flag(missing_views, "missing_views")
-    dataset = _as_dataset(data, y, missing_views)
+    missing_views = as_missing_views(missing_views)
+    dataset = _as_dataset(data, y, bool(missing_views))
+    subsets = checked_groups(view_groups, dataset)
+    doubt = doubt_about_empty_rows(dataset.views, dataset.view_names)
+    doubts = (f"The data's {doubt}.",) if doubt and missing_views != "empty" else ()
     class_numbers(dataset.y, dataset.views[0].shape[0])  # refuses labels that no method could use
     names, classes = np.unique(dataset.y, return_inverse=True)
+    class_names = tuple(str(dataset.class_names.get(label, label)) for label in names.tolist())
     groups = None if groups is None else splitting.group_numbers(groups, len(classes))
     parts, description = _splits(classes, groups, cv, splits, test_size, seed)
     if not isinstance(n_jobs, Integral) or (n_jobs < 1 and n_jobs != -1):
@@ -137,20 +149,38 @@ def evaluate(
         parts = [splitting.with_folds(part, inner_cv, classes, groups) for part in parts]
     per_class, baseline = as_flag(per_class, "per_class"), _baseline(baseline, learners)
     protocol = Protocol(
-        tuple(parts), description, groups, per_class, classifier, baseline, missing_views
+        tuple(parts),
+        description,
+        groups,
+        per_class,
+        classifier,
+        baseline,
+        missing_views,
+        view_groups={name: [dataset.view_names[k] for k in subsets[name]] for name in subsets},
+        n_views=len(dataset.views),
     )
 
     cases = [Case(title, learners[title], grids[title], dataset.views) for title in learners]
+    cases += [
+        Case(title, learners[title], grids[title], [dataset.views[k] for k in places], name)
+        for name, places in subsets.items()
+        for title in learners
+    ]
     if each_view and len(dataset.views) > 1:
         cases += [
             Case(title, learners[title], grids[title], [view], name)
             for name, view in zip(dataset.view_names, dataset.views, strict=True)
             for title in learners
-            if title in chosen or title == "Euclidean"
+            if name not in subsets and (title in chosen or title == "Euclidean")
         ]
     if cv is not None or groups is not None:
         test_size = float(np.mean([len(part.test) for part in parts])) / len(classes)
-    options: dict[str, Any] = {"per_class": per_class, "missing_views": missing_views}
+    options: dict[str, Any] = {
+        "svms": classifier in SVMS,
+        "picture": True,
+        "per_class": per_class,
+        "missing_views": missing_views,
+    }
     rows: dict[int, Row] = {}
     unlearned = None
 
@@ -158,12 +188,10 @@ def evaluate(
         done = tuple(rows[i] for i in sorted(rows))
         left = tuple((case.title, case.view) for i, case in enumerate(cases) if i not in rows)
         about = dataset.name, names.tolist(), classes, test_size
-        return Evaluation(*about, done, protocol, left, unlearned)
+        return Evaluation(*about, done, protocol, left, unlearned, class_names, doubts)
 
     try:
-        unlearned = run_trial(
-            "Euclidean", dataset.views, classes, parts[0], svms=False, picture=True, **options
-        )
+        unlearned = run_trial("Euclidean", dataset.views, classes, parts[0], **options)
         for i, row in finished_rows(cases, classes, protocol, n_jobs):
             rows[i] = row
             if verbose:
@@ -211,4 +239,6 @@ def _as_dataset(data: Any, y: Any, missing_views: bool) -> Dataset:
             raise ValueError("data must be a Dataset, a path, or a list of views with labels in y")
         data = Dataset("data", list(data), [f"view{k}" for k in range(len(data))], y)
     views = checked_views(data.views, data.view_names, missing_views)
-    return Dataset(data.name, views, data.view_names, column_or_1d(data.y if y is None else y))
+    if y is None:
+        return replace(data, views=views, y=column_or_1d(data.y))
+    return replace(data, views=views, y=column_or_1d(y), class_names={})

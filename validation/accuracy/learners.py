@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from cvxmetric.estimators.methods import METHODS, OURS, canonical_name, method_class
+from cvxmetric.estimators.missing import MissingViews
 from cvxmetric.validation.accuracy.rivals import RIVALS
 from cvxmetric.validation.sweeps.specs import Spec, expand
 
@@ -76,12 +77,14 @@ def build(
     widths: Sequence[int],
     seed: int,
     parameters: Mapping[str, Any] | None = None,
-    missing_views: bool = False,
+    missing_views: MissingViews = False,
 ) -> Any:
     """A fresh transformer that knows the views, and is seeded unless it has a seed already."""
     model = unfitted(learner).set_params(**clone(dict(parameters or {}), safe=False))
     first = first_step(model)
-    about_data = {"views": list(widths)} | ({"missing_views": True} if missing_views else {})
+    about_data = {"views": list(widths)} | (
+        {"missing_views": missing_views} if missing_views else {}
+    )
     first.set_params(**{k: v for k, v in about_data.items() if k in first.get_params()})
     unseeded = (
         name

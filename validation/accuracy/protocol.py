@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cvxmetric.estimators.missing import MissingViews
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.validation.accuracy.splits import Split
 
@@ -18,7 +20,9 @@ class Protocol:
     per_class: bool
     classifier: str
     baseline: str
-    missing_views: bool
+    missing_views: MissingViews
+    view_groups: Mapping[str, list[str]]  # the names of each group's views
+    n_views: int
 
     @property
     def score(self) -> str:

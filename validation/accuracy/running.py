@@ -10,6 +10,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from cvxmetric.estimators.inputs import Matrix
+from cvxmetric.estimators.missing import absent_rows, empty_rows
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.validation.accuracy.grids import Candidates
 from cvxmetric.validation.accuracy.learners import Learner
@@ -28,7 +29,7 @@ class Case:
     learner: Learner
     grid: Candidates
     views: Sequence[Matrix]
-    view: str | None = None  # the name, if it is one view alone
+    view: str | None = None  # the name, if it is one view alone or a group of views
 
 
 def finished_rows(
@@ -37,6 +38,7 @@ def finished_rows(
     """Each case's position and row, as soon as its last trial ends."""
     options = {
         "classifier": protocol.classifier,
+        "retrieval": True,
         "per_class": protocol.per_class,
         "missing_views": protocol.missing_views,
     }
@@ -57,6 +59,9 @@ def _trial(
     place: tuple[int, int], case: Case, y: Indices, split: Split, options: dict
 ) -> tuple[tuple[int, int], Trial]:
     if options["missing_views"] and case.view is not None:
-        # A sample that lacks the only view has nothing to be classified by.
-        split = split.within(~np.isnan(case.views[0] @ np.zeros(case.views[0].shape[1])))
+        # A sample that lacks all of these views has nothing to be classified by.
+        absent = np.array([absent_rows(view) for view in case.views])
+        if options["missing_views"] == "empty":
+            absent |= [empty_rows(view) for view in case.views]
+        split = split.within(np.asarray(~absent.all(axis=0)))
     return place, tuned_trial(case.learner, case.views, y, split, case.grid, **options)

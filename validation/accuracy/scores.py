@@ -10,26 +10,28 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices, as_number
-from cvxmetric.validation.accuracy.classifiers import known_classifier, sample_weights
+from cvxmetric.validation.accuracy.classifiers import CLASSIFIERS, known_classifier, sample_weights
 from cvxmetric.validation.accuracy.differences import Difference, over_samples, over_splits
 from cvxmetric.validation.accuracy.forms import Form
 from cvxmetric.validation.accuracy.grids import Candidates
 from cvxmetric.validation.accuracy.protocol import Protocol
+from cvxmetric.validation.accuracy.retrieval import RETRIEVAL
 from cvxmetric.validation.accuracy.trial import Trial
+from cvxmetric.validation.accuracy.view_groups import TOGETHER
 
-TOGETHER = "all views"
+SCORES = (*CLASSIFIERS, *RETRIEVAL)
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One method on one view, or on all together.
+    """One method on one view, on a group of views, or on all together.
 
     Attributes
     ----------
     method : str
         The row's title.
     view : str or None
-        The view's name, or None for all views together.
+        The name of the view or group, or None for all views together.
     trials : tuple of Trial
         One for each split, with its `split.train` and `split.test` rows.
     grid : tuple of dict
@@ -71,20 +73,22 @@ class Row:
         return next(failed, "")
 
     def scores(self, classifier: str = "1-NN") -> list[float]:
-        """The accuracy on each split.
+        """The accuracy, or a score of retrieval, on each split.
 
         Parameters
         ----------
         classifier : str
-            "1-NN", "3-NN", "5-NN", "10-NN", "20-NN", "linear SVM" or "RBF SVM".
+            "1-NN", "3-NN", "5-NN", "10-NN", "20-NN", "linear SVM" or "RBF SVM"; or "mAP", or one of
+            "P@1" to "P@20" at the same k.
 
         Returns
         -------
         list of float
             Empty if the row failed, or if k is beyond the size of a training part.
         """
-        classifier = known_classifier(classifier)
-        found = [t.accuracy[classifier] for t in self._finished if classifier in t.accuracy]
+        name = known_classifier(classifier, SCORES)
+        measured = [trial.accuracy | trial.retrieval for trial in self._finished]
+        found = [scores[name] for scores in measured if name in scores]
         return found if len(found) == len(self.trials) else []
 
     def mean(self, classifier: str = "1-NN") -> float:
@@ -92,8 +96,9 @@ class Row:
         return float(np.mean(self.scores(classifier) or math.nan))
 
     def std(self, classifier: str = "1-NN") -> float:
-        """The standard deviation of `scores`, with their number as the divisor."""
-        return float(np.std(self.scores(classifier) or math.nan))
+        """The sample standard deviation of `scores` (ddof = 1); NaN for a single split."""
+        scores = self.scores(classifier)
+        return float(np.std(scores, ddof=1)) if len(scores) > 1 else math.nan
 
     @property
     def fit_seconds(self) -> float:
@@ -104,6 +109,16 @@ class Row:
     def gap(self) -> float:
         """The largest proved gap over the splits; NaN for a method that solves no problem."""
         return max((trial.gap for trial in self._finished), default=math.nan)
+
+    @property
+    def objective(self) -> float:
+        """The mean over the splits of the objective for which `gap` is proved."""
+        return float(np.mean([trial.objective for trial in self._finished] or math.nan))
+
+    @property
+    def metric_objective(self) -> float:
+        """The mean of the models' `metric_objective_`: that of the metric that was scored."""
+        return float(np.mean([trial.metric_objective for trial in self._finished] or math.nan))
 
     @property
     def status(self) -> str:
@@ -123,7 +138,7 @@ class Row:
         return f"{row_title(self)}: {figure}" + (f" ({self.form})" if self.form else "")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scores:
     """The figures of an `Evaluation`, which describes the fields."""
 
@@ -135,6 +150,8 @@ class Scores:
     protocol: Protocol
     unfinished: tuple[tuple[str, str | None], ...]
     unlearned: Trial | None
+    class_names: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def before(self) -> Array | None:
@@ -152,17 +169,19 @@ class Scores:
         return [split.seed for split in self.protocol.splits]
 
     def row(self, method: str, view: str | None = None) -> Row:
-        """The row of this title, on the named view alone or on all together."""
+        """The row of this title, on the named view or group alone, or on all together."""
         for row in self.rows:
             if (row.method, row.view) == (method, view):
                 return row
         raise ValueError(f"there is no row for {method!r} on {view or TOGETHER}")
 
-    def confusion(self, method: str) -> Indices:
-        """1-NN's counts over all test parts: a row for each true class, a column for each guess."""
+    def confusion(self, method: str, classifier: str = "1-NN") -> Indices:
+        """Counts over all test parts: a row for each true class, a column for each guess."""
+        classifier = known_classifier(classifier)
+        row = self.row(method)
         counts = np.zeros((len(self.classes),) * 2, dtype=np.intp)
-        for trial in self.row(method)._finished:
-            np.add.at(counts, (self.y[trial.split.test], np.asarray(trial.predicted)), 1)
+        for trial in row.trials if row.scores(classifier) else ():
+            np.add.at(counts, (self.y[trial.split.test], trial.predictions[classifier]), 1)
         return counts
 
     def difference(

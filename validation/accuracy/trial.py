@@ -19,6 +19,7 @@ from sklearn.utils import get_tags
 from cvxmetric.estimators.base import MetricLearner
 from cvxmetric.estimators.hm3l import HM3L
 from cvxmetric.estimators.inputs import Matrix, dense
+from cvxmetric.estimators.missing import EmptyRowsWarning, MissingViews
 from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.operators.principal_axes import principal_axes
 from cvxmetric.solvers.hierarchical.training_run import training_run
@@ -26,9 +27,11 @@ from cvxmetric.solvers.solution import Record, Status
 from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms, sample_weights
 from cvxmetric.validation.accuracy.forms import Form
 from cvxmetric.validation.accuracy.learners import Learner, build, first_step
+from cvxmetric.validation.accuracy.retrieval import retrieval_scores
 from cvxmetric.validation.accuracy.splits import Split
 
 PICTURE_SAMPLES, PICTURE_COMPONENTS = 500, 50  # samples of each part; more slow t-SNE down
+SAME_OBJECTIVE = 1e-5  # a smaller relative difference does not show in the tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Trial:
     status: str = ""
     gap: float = math.nan
     history: tuple[Record, ...] = ()
-    predicted: Indices | None = None  # by 1-NN
+    predictions: dict[str, Indices] = field(default_factory=dict)  # by classifier
     picture: Array | None = None  # the test samples that are `pictured`, embedded
     train_picture: Array | None = None
     correct: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # for each test sample
@@ -53,6 +56,19 @@ class Trial:
     costs: tuple[float, ...] = ()  # eq. 5 at the start of Algorithm 1 and at each raw iterate
     parameters: Mapping[str, Any] = field(default_factory=dict)  # those that tuning chose
     inner_scores: tuple[float, ...] = ()  # of each candidate; NaN if it failed
+    retrieval: dict[str, float] = field(default_factory=dict)  # "mAP" and each "P@k"
+    objective: float = math.nan  # of the solution, for which the gap is proved
+    metric_objective: float = math.nan  # of the metric that was scored
+
+    @property
+    def predicted(self) -> Indices | None:
+        """By 1-NN."""
+        return self.predictions.get("1-NN")
+
+    @property
+    def changes_its_solution(self) -> bool:
+        """Whether the gap does not describe the metric that was scored."""
+        return abs(self.metric_objective - self.objective) > SAME_OBJECTIVE * abs(self.objective)
 
 
 def run_trial(
@@ -62,9 +78,10 @@ def run_trial(
     split: Split,
     *,
     svms: bool = True,
+    retrieval: bool = False,
     picture: bool = False,
     per_class: bool = False,
-    missing_views: bool = False,
+    missing_views: MissingViews = False,
     parameters: Mapping[str, Any] | None = None,
 ) -> Trial:
     """A method that raises gives a trial with its `error`, so that other rows still finish."""
@@ -72,12 +89,14 @@ def run_trial(
     try:
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("ignore", EmptyRowsWarning)  # `evaluate` says it once
             widths = [view.shape[1] for view in views]
             model = build(learner, widths, split.seed, parameters, missing_views)
             form = Form.of(model)
             train, test, wall, cpu = _embedded(model, views, known, split)
         predictions = by_neighbours(train, known, test)
         predictions |= by_svms(train, known, test) if svms else {}
+        precisions = retrieval_scores(train, known, test, truth) if retrieval else {}
     except Exception as error:
         return Trial(split, f"{type(error).__name__}: {' '.join(str(error).split())}", form=form)
     last = model[-1] if hasattr(model, "steps") else model
@@ -90,13 +109,13 @@ def run_trial(
     return Trial(
         split,
         notes=tuple(str(note.message) for note in notes),
-        accuracy={name: float(np.average(hits, weights=weights)) for name, hits in correct.items()},
+        accuracy=_averages(correct, weights),
         seconds=wall,
         cpu_seconds=cpu,
         status=status,
         gap=getattr(solution, "gap", math.nan),
         history=getattr(solution, "history", ()),
-        predicted=predictions["1-NN"],
+        predictions=predictions,
         picture=pictures[0],
         train_picture=pictures[1],
         correct=correct,
@@ -104,6 +123,9 @@ def run_trial(
         stopped_by_design=status == Status.ITERATION_LIMIT and not warned,
         costs=_raw_costs(last) if picture else (),
         parameters=parameters or {},
+        retrieval=_averages(precisions, weights),
+        objective=getattr(solution, "objective", math.nan),
+        metric_objective=getattr(last, "metric_objective_", math.nan),
     )
 
 
@@ -112,6 +134,10 @@ def pictured(rows: Indices) -> Indices:
     count = min(len(rows), PICTURE_SAMPLES)
     last = len(rows) if (np.diff(rows) > 0).all() else count
     return np.arange(count) * last // count
+
+
+def _averages(scores: Mapping[str, NDArray[Any]], weights: Array | None) -> dict[str, float]:
+    return {name: float(np.average(each, weights=weights)) for name, each in scores.items()}
 
 
 def _embedded(

@@ -35,7 +35,7 @@ def tuned_trial(
     """
     if len(candidates) < 2:
         return run_trial(learner, views, y, split, parameters=next(iter(candidates), {}), **options)
-    inner = options | {"svms": classifier in SVMS, "picture": False}
+    inner = options | {"svms": classifier in SVMS, "picture": False, "retrieval": False}
     scores, notes = [], []
     for candidate in candidates:
         found = []

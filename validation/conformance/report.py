@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.validation.tables import number, plain_text
+from cvxmetric.validation.tables import Cell, Number, Table, Tabular
+
+HEADER = ("group", "case", "gap", "iters", "verdict")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +76,16 @@ class Result:
             lines.append(f"to get it back: cvxmetric.load_problem({str(self.path)!r})")
         return "\n".join(lines)
 
+    def _cells(self) -> list[Cell]:
+        figures = Number.of(self.gap, ".1e"), Number.of(self.iterations, "d")
+        return [self.group, self.name, *figures, self.verdict, self.reason]
 
-@dataclass(frozen=True, eq=False)
-class Conformance:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conformance(Tabular):
     """The verdict on one solver. It prints as a table and the first failure of each kind.
+
+    It has `to_frame`, `to_csv` and `to_latex`.
 
     Attributes
     ----------
@@ -103,18 +111,21 @@ class Conformance:
         """Whether some case passed and none failed."""
         return not self.failures and any(row.passed for row in self.rows)
 
-    def __repr__(self) -> str:
-        header = ("group", "case", "gap", "iters", "verdict")
-        cells = (
-            (r.group, r.name, number(r.gap, ".1e"), r.iterations, r.verdict) for r in self.rows
-        )
+    def _table(self) -> Table:
+        rows = [row._cells() for row in self.rows]
+        return Table([*HEADER, "reason"], rows, ("group", "case"), notes=self._notes())
+
+    def _printed(self) -> list[Table]:
+        return [self._chosen(HEADER)]
+
+    def _notes(self) -> list[str]:
         notes = [row.explain() for row in self.rows if row.shrunk is not None or row.skipped]
         failed, skipped = len(self.failures), sum(row.skipped for row in self.rows)
         verdict = f"passed {len(self.rows) - skipped} of" if skipped else "passed all"
         verdict = f"failed {failed} of" if failed else verdict
         summary = f"{self.solver} {verdict} {len(self.rows)} cases at tol {self.tol:g}"
         summary += f"; {skipped} skipped" if skipped else ""
-        return "\n\n".join([plain_text(header, cells, align="<<>>"), *notes, summary])
+        return [f"\n{note}" for note in (*notes, summary)]
 
 
 def _indented(text: str) -> str:

@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cvxmetric.validation import plots, tables
+from cvxmetric.validation.comparison import compare
 from cvxmetric.validation.files import PathLike, require_writable
 from cvxmetric.validation.sweeps.entries import unused
 from cvxmetric.validation.sweeps.figures import Plot, plots_of
 from cvxmetric.validation.sweeps.report import html_report
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.summary import HEADER, conditions, summaries
+from cvxmetric.validation.sweeps.summary import HEADER, MEANINGS, conditions, summaries
+from cvxmetric.validation.tables import Records, Table, Tabular
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 NESTED = ("parameters", "environment", "history", "trace")
 
 
-@dataclass(frozen=True, eq=False)
-class Results:
-    """What `sweep` and `load_sweep` return. It prints as a table.
+@dataclass(frozen=True, eq=False, repr=False)
+class Results(Tabular):
+    """What `sweep` and `load_sweep` return. It prints as its `summary`.
 
-    Each method that gives text also writes it, if it is given a path.
+    `to_frame` and `to_csv` have one line a run, with its settings, versions and hardware.
+    `to_latex` gives the summary, under comments that record those conditions.
 
     Attributes
     ----------
@@ -45,28 +48,27 @@ class Results:
         """The runs that broke. A run that only fell short of the tolerance is not among them."""
         return [row for row in self.rows if row.failed]
 
-    def to_frame(self) -> pd.DataFrame:
-        """One line a run, with its settings, versions and hardware."""
-        import pandas as pd
+    def summary(self) -> Table:
+        """One line for each instance and solver, over the seeds.
 
-        return pd.DataFrame(self._records())
+        Returns
+        -------
+        Table
+            It prints, and has `to_frame`, `to_csv` and `to_latex`.
+        """
+        return Table(
+            HEADER,
+            [summary.cells() for summary in summaries(self.rows).values()],
+            names=("solver",),
+            contest=("instance",),
+            notes=[*self._causes(), self._headline()],
+            comments=[f"{name}: {value}" for name, value in conditions(self.rows).items()],
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        """The same as plain values; a number that is not finite becomes None."""
-        rows = tables.json_ready(self._records())
+        """The lines of `to_frame` as plain values; a number that is not finite becomes None."""
+        rows = tables.json_ready(self._runs())
         return {"passed": not self.failures, "reused": self.reused, "rows": rows}
-
-    def to_csv(self, path: PathLike | None = None) -> str:
-        """The lines of `to_frame`, with every digit."""
-        records = self._records()
-        text = tables.csv_text(list(records[0]), (list(record.values()) for record in records))
-        return tables.write_text(path, text)
-
-    def to_latex(self, path: PathLike | None = None) -> str:
-        """The verdicts as a `tabular`, under comments that record the conditions."""
-        notes = (" ".join(f"% {k}: {v}".split()) for k, v in conditions(self.rows).items())
-        text = "\n".join([*notes, tables.latex_text(HEADER, self._verdicts())])
-        return tables.write_text(path, text)
 
     def to_html(self, path: PathLike | None = None, *, rates: Sequence[float] = ()) -> str:
         """The report, as one page that works offline. `rates` is as in `figures`."""
@@ -91,10 +93,47 @@ class Results:
         """
         return {name: plot.draw() for name, plot in self._plots(raw, rates).items()}
 
+    def plot(
+        self,
+        name: str,
+        path: PathLike | None = None,
+        *,
+        against: str = "seconds",
+        ax: Axes | None = None,
+        raw: bool = True,
+        rates: Sequence[float] = (),
+    ) -> Figure:
+        """One of the `figures` as a single panel, at the width of one column of a paper.
+
+        Parameters
+        ----------
+        name : str
+            Its name in `figures`, or a beginning that only one name has, such as "profile".
+        path : str or path, optional
+            Where to save it, as .png, .pdf or .svg.
+        against : {"seconds", "iterations", "passes"}
+            Which panel of a gap plot to draw.
+        ax : matplotlib.axes.Axes, optional
+            Draw it here.
+        raw, rates
+            As in `figures`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        known = self._plots(raw, rates)
+        matches = [name] if name in known else [key for key in known if key.startswith(name)]
+        if len(matches) != 1:
+            raise ValueError(f"name one of the figures {', '.join(matches or known)}, not {name!r}")
+        with plots.panel(ax, path) as axes:
+            known[matches[0]].draw_panel(axes, against)
+        return plots.figure_of(axes)
+
     def save(
         self, folder: PathLike, figures: str | None = None, *, rates: Sequence[float] = ()
     ) -> None:
-        """Write results.csv, verdicts.tex and report.html.
+        """Write results.csv, verdicts.tex, seconds.tex (solvers by instances) and report.html.
 
         Parameters
         ----------
@@ -105,10 +144,11 @@ class Results:
         rates : sequence of float
             As in `figures`.
         """
-        require_figure_format(figures)
+        plots.require_figure_format(figures)
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.to_csv(Path(folder, "results.csv"))
         self.to_latex(Path(folder, "verdicts.tex"))
+        compare(self).to_latex(Path(folder, "seconds.tex"))
         self.to_html(Path(folder, "report.html"), rates=rates)
         if figures is not None:
             Path(folder, "figures").mkdir(exist_ok=True)
@@ -122,7 +162,12 @@ class Results:
             named[unused("-".join(words)[:100], taken, "{}_{}")] = plot
         return named
 
-    def _records(self) -> list[dict[str, Any]]:
+    def _records(self) -> Records:
+        runs = self._runs()
+        header = list(runs[0]) if runs else []
+        return header, ([run[name] for name in header] for run in runs)
+
+    def _runs(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(Row) if field.name not in NESTED]
         # A run that took its Dask workers with it has no machine.
         blank = dict.fromkeys((name for row in self.rows for name in row.environment), "")
@@ -131,8 +176,18 @@ class Results:
             for row in self.rows
         ]
 
-    def _verdicts(self) -> list[list[tables.Cell]]:
-        return [summary.cells() for summary in summaries(self.rows).values()]
+    def _table(self) -> Table:
+        return self.summary()
+
+    def _compared(self, column: str | None) -> Table:
+        column = column or "seconds"
+        table = self._chosen([column])
+        settings = conditions(self.rows)
+        title = (
+            f"{MEANINGS.get(column, column)}, with the tolerance {settings['tolerance']} and a "
+            f"time limit of {settings['time limit']}"
+        )
+        return replace(table, title=title)
 
     def _headline(self) -> str:
         solved, failed = sum(row.solved for row in self.rows), len(self.failures)
@@ -146,15 +201,3 @@ class Results:
 
     def _causes(self) -> list[str]:
         return list(dict.fromkeys(f"{r.solver}: {r.status}: {r.message}" for r in self.failures))
-
-    def __repr__(self) -> str:
-        table = tables.plain_text(HEADER, self._verdicts())
-        return "\n".join([table, *self._causes(), self._headline()])
-
-    def _repr_html_(self) -> str:
-        return tables.html_text(HEADER, self._verdicts(), self._headline(), self._causes())
-
-
-def require_figure_format(figures: str | None) -> None:
-    if figures is not None and f".{figures}" not in plots.FORMATS:
-        raise ValueError(f"figures must be pdf, svg or png, not {figures!r}")

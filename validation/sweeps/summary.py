@@ -7,14 +7,19 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.tables import Cell
+from cvxmetric.validation.tables import Cell, Number
 
 Key = TypeVar("Key", bound=Hashable)
 
 HEADER = ("instance", "solver", "solved", "verdict", "seconds", "iterations", "worst gap")
+MEANINGS = {
+    "seconds": "Median seconds to a proved answer (a dash: not solved, or not run)",
+    "iterations": "Median iterations, whether solved or not",
+    "worst gap": "The worst gap over the seeds",
+}
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
@@ -61,16 +66,18 @@ class Summary:
         return max((abs(r.gap) for r in self.rows if math.isfinite(r.gap)), default=math.nan)
 
     def cells(self) -> list[Cell]:
-        first, timed = self.rows[0], math.isfinite(self.seconds)
+        first = self.rows[0]
+        timed = math.isfinite(self.seconds)
         steps = statistics.median_high(row.iterations for row in self.rows)
+        best: Literal["lowest"] | None = "lowest" if self.grade == "solved" else None
         return [
             first.instance,
             first.solver,
-            f"{self.solved} of {len(self.rows)}",
+            Number(self.solved, f"{self.solved} of {len(self.rows)}"),
             self.status,
-            self.seconds if timed else None,
-            steps if steps or timed else None,
-            None if math.isnan(self.gap) else f"{self.gap:.1e}",
+            Number.of(self.seconds if timed else math.nan, ".3g", best),
+            Number.of(steps if steps or timed else math.nan, ".0f", best),
+            Number.of(self.gap, ".1e"),
         ]
 
 

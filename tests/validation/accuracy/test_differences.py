@@ -53,7 +53,7 @@ def test_the_outputs_hold_the_difference_from_the_baseline():
     assert result.difference("right", "left").low == pytest.approx(-found.high)
     assert [row["difference"] for row in result.to_dict()["rows"]] == [found._asdict(), None]
     assert ",".join(map(repr, found)) in result.to_csv()
-    for text in str(result), result.to_latex():
+    for text in str(result), result.to_latex().replace("$-$", "-"):
         assert f"{found.low:+.3f} to {found.high:+.3f}" in text
     with pytest.raises(ValueError, match="level"):
         result.difference("left", "right", level=95)

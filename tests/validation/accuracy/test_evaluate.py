@@ -101,7 +101,8 @@ def test_json_and_csv_hold_the_same_figures(result):
 def test_users_text_stays_text(result):
     assert "'=1+1" in result.to_csv()
     assert r"\$\textbackslash{}bad\_\{x\}\% \&" in result.to_latex()
-    assert tables.csv_text(["-a"], [[-1.5], [" @x"]]).split("\r\n") == ["'-a", "-1.5", "' @x", ""]
+    table = tables.Table(["-a"], [[tables.Number.of(-1.5, "g")], [" @x"]])
+    assert table.to_csv().split("\r\n") == ["'-a", "-1.5", "' @x", ""]
     assert tables.plain_text(["a\nb\x1b[0m"], [[None]]) == "a b [0m\n-"
 
 

@@ -61,7 +61,7 @@ def test_every_output_gives_each_rows_form(result):
         assert (line["form"], line["our additions"]) == (form, "; ".join(steps))
         assert (entry["form"], entry["additions"]) == (form, steps)
         assert f"\n{method} & {form} & " in result.to_latex()
-        assert f"<td>{method}</td><td>{form}</td>" in result._repr_html_()
+        assert f"<td>{method}</td> <td>{form}</td>" in " ".join(result._repr_html_().split())
         assert f"{method} {form} " in " ".join(str(result).split())
     for text in str(result), result.to_latex(), result._repr_html_():
         assert "HM3L has our additions: discriminant start" in text

@@ -14,16 +14,22 @@ from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, require_problem, resolve
 from cvxmetric.solvers.solution import Solution, Status
-from cvxmetric.solvers.tables import plain_text
+from cvxmetric.validation import plots
+from cvxmetric.validation.files import PathLike
+from cvxmetric.validation.labels import for_matplotlib
+from cvxmetric.validation.tables import Cell, Number, Table, Tabular
 
 if TYPE_CHECKING:
     import cvxpy as cp
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SolutionPath:
+class SolutionPath(Tabular):
     """A certified `Solution` for each value, in the order given. Index it or iterate over it.
+
+    It prints as a table, and has `to_frame`, `to_csv` and `to_latex`.
 
     Attributes
     ----------
@@ -57,35 +63,62 @@ class SolutionPath:
         """Whether every point is proved optimal or infeasible."""
         return all(solution.converged for solution in self)
 
-    def __repr__(self) -> str:
-        rows = []
-        for value, s, size in zip(self.values, self, self.sizes, strict=True):
-            figures = (None,) * 3 if size is None else (f"{s.objective:.7g}", f"{s.gap:.1e}", size)
-            rows.append((f"{value:.4g}", s.status, *figures))
-        header = (self.parameter, "status", "objective", "gap", self.measure)
-        return plain_text(header, rows, align="><>>>")
-
-    def plot(self) -> Figure:
+    def plot(
+        self, path: PathLike | None = None, *, show: str | None = None, ax: Axes | None = None
+    ) -> Figure:
         """The support or rank, and the objective, against the parameter.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save it, as .png, .pdf or .svg.
+        show : str, optional
+            Draw only "objective", or only the `measure`, at the width of one column of a paper.
+        ax : matplotlib.axes.Axes, optional
+            Draw the panel here. It shows the `measure` by default.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        from matplotlib.figure import Figure
+        if show not in (None, "objective", self.measure):
+            raise ValueError(f"show must be 'objective' or {self.measure!r}, not {show!r}")
+        if show is not None or ax is not None:
+            with plots.panel(ax, path) as axes:
+                self._draw_panel(axes, show or self.measure)
+                plots.legend_within(axes)
+            return plots.figure_of(axes)
+        figure = plots.new_figure(9, 3.4)
+        left, right = figure.subplots(1, 2, sharex=True)
+        self._draw_panel(left, self.measure)
+        self._draw_panel(right, "objective")
+        plots.legend_within(left)
+        plots.save_figure(figure, path)
+        return figure
+
+    def _draw_panel(self, axes: Any, show: str) -> None:
         from matplotlib.ticker import MaxNLocator
 
-        figure = Figure(figsize=(9, 3.4), layout="constrained")
-        left, right = figure.subplots(1, 2, sharex=True)
-        places = _place_values(left, self.values)
-        _draw(left, places, self.sizes, self.solutions)
-        _draw(right, places, [solution.objective for solution in self], self.solutions)
-        left.set(xlabel=self.parameter, ylabel=self.measure)
-        right.set(xlabel=self.parameter, ylabel="objective")
-        left.yaxis.set_major_locator(MaxNLocator(integer=True))
-        if left.get_legend_handles_labels()[0]:
-            left.legend(fontsize="small")
-        return figure
+        places = _place_values(axes, self.values)
+        if show == "objective":
+            _draw(axes, places, [solution.objective for solution in self], self.solutions)
+        else:
+            _draw(axes, places, self.sizes, self.solutions)
+            axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel=for_matplotlib(self.parameter), ylabel=for_matplotlib(show))
+
+    def _table(self) -> Table:
+        rows = []
+        for value, solution, size in zip(self.values, self, self.sizes, strict=True):
+            row: list[Cell] = [Number(value, f"{value:.4g}"), str(solution.status)]
+            if size is None:
+                row += [None] * 3
+            else:
+                row += [Number.of(solution.objective, ".7g"), Number.of(solution.gap, ".1e")]
+                row.append(Number.of(size, "d"))
+            rows.append(row)
+        header = (self.parameter, "status", "objective", "gap", self.measure)
+        return Table(header, rows, (self.parameter,))
 
 
 def solve_path(
@@ -213,4 +246,4 @@ def _draw(
         axes.plot(*zip(*unproved, strict=True), "rx", markersize=9, label="missed tol")
     for x in {x for x, _, s in points if s.status is Status.INFEASIBLE}:
         axes.axvline(x, color="red", linestyle=":", label="infeasible")
-    axes.grid(alpha=0.2)
+    plots.tidy(axes)
