@@ -224,4 +224,5 @@ def _class_names(evaluation: Scores) -> list[str]:
         fits = len(name) <= LONGEST_NAME or has_mathematics(name)
         return name if fits else name[:LONGEST_NAME] + "…"
 
-    return [for_matplotlib(shortened(name)) for name in evaluation.class_names]
+    names = evaluation.class_names or map(str, evaluation.classes)
+    return [for_matplotlib(shortened(name)) for name in names]

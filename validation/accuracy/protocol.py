@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from cvxmetric.estimators.missing import MissingViews
 from cvxmetric.formulations.checks import Indices
@@ -32,3 +33,6 @@ class Protocol:
     def inner_folds(self) -> int:
         """0 if nothing is tuned."""
         return len(self.splits[0].folds)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"view_groups": {}, "n_views": 0} | state)  # older pickles have no groups

@@ -181,6 +181,8 @@ class Scores:
         row = self.row(method)
         counts = np.zeros((len(self.classes),) * 2, dtype=np.intp)
         for trial in row.trials if row.scores(classifier) else ():
+            if classifier not in trial.predictions:
+                raise ValueError("an earlier release pickled this result, with only 1-NN's guesses")
             np.add.at(counts, (self.y[trial.split.test], trial.predictions[classifier]), 1)
         return counts
 

@@ -70,6 +70,11 @@ class Trial:
         """Whether the gap does not describe the metric that was scored."""
         return abs(self.metric_objective - self.objective) > SAME_OBJECTIVE * abs(self.objective)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle has no retrieval scores, and the predictions of 1-NN alone.
+        older = {"retrieval": {}, "predictions": {"1-NN": state.pop("predicted", None)}}
+        vars(self).update(older | state)
+
 
 def run_trial(
     learner: Learner,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cvxmetric.validation import plots, tables
-from cvxmetric.validation.comparison import compare
 from cvxmetric.validation.files import PathLike, require_writable
 from cvxmetric.validation.sweeps.entries import unused
 from cvxmetric.validation.sweeps.figures import Plot, plots_of
@@ -133,7 +132,7 @@ class Results(Tabular):
     def save(
         self, folder: PathLike, figures: str | None = None, *, rates: Sequence[float] = ()
     ) -> None:
-        """Write results.csv, verdicts.tex, seconds.tex (solvers by instances) and report.html.
+        """Write results.csv, verdicts.tex and report.html.
 
         Parameters
         ----------
@@ -148,7 +147,6 @@ class Results(Tabular):
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.to_csv(Path(folder, "results.csv"))
         self.to_latex(Path(folder, "verdicts.tex"))
-        compare(self).to_latex(Path(folder, "seconds.tex"))
         self.to_html(Path(folder, "report.html"), rates=rates)
         if figures is not None:
             Path(folder, "figures").mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
 """Several data sets and groups of views in one table, and figures that are true to it."""
 
 import json
+import pickle
 import statistics
 from pathlib import Path
 
@@ -218,3 +219,16 @@ def test_stored_documents_keep_their_keys_and_their_numbers(version):
             correction = np.sqrt(3 / 2) if version == 1 else 1
             assert_allclose(new["accuracy"][name]["splits"], figures["splits"])
             assert_allclose(new["accuracy"][name]["std"], correction * figures["std"], atol=1e-15)
+
+
+def test_an_evaluation_and_a_path_that_the_release_pickled_still_give_their_tables():
+    result, path = pickle.loads((Path(__file__).parent / "samples" / "v1.pickle").read_bytes())
+    mean = result.row("GMML").mean()
+    assert cm.compare(result).to_frame()["data"].tolist() == [mean]
+    assert f"{mean:.3f}" in str(result)
+    counts = result.confusion("GMML")
+    assert np.trace(counts) / counts.sum() == pytest.approx(mean)
+    assert [
+        label.get_text() for label in result.plot_confusion().axes[0].get_yticklabels()
+    ] == list("012")
+    assert path.to_frame()["objective"].tolist() == pytest.approx([0.75], rel=1e-6)

@@ -103,5 +103,4 @@ def test_a_sweep_in_which_nothing_worked_still_has_a_report(tmp_path):
     Results(tuple(Row(str(size), "a", 0, "hung", **size) for size in sizes)).save(tmp_path, "pdf")
     figures = {path.name: path.read_bytes()[:5] for path in (tmp_path / "figures").iterdir()}
     assert figures == {"profile-p.pdf": b"%PDF-", "growth-f-by-n.pdf": b"%PDF-"}
-    assert r"a & -- & -- \\" in (tmp_path / "seconds.tex").read_text(encoding="utf-8")
     assert "0 of 2 runs solved" in (tmp_path / "report.html").read_text(encoding="utf-8")
