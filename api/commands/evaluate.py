@@ -36,7 +36,7 @@ def command(
     data: reading.Data = "handwritten",
     more: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[DATA]...", help="More data sets, for a table with a column each."),
+        typer.Argument(metavar="MORE", help="More data sets, for a table with a column each."),
     ] = None,
     method: Annotated[
         list[str] | None,

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 PANEL_INCHES, TITLE_LETTERS = 3.6, 44  # a panel's width, in both
 MOST_NAMED, MOST_COUNTED, LONGEST_NAME = 20, 12, 16  # classes with labels, with numbers; letters
 MARKERS = "o^sDv"
+FAR_ABOVE = 4  # times the largest objective: a higher point would flatten the curves
 
 
 class Panel(NamedTuple):
@@ -115,7 +116,9 @@ def objectives(evaluation: Scores) -> Plot:
         floor = min(objective.min() - np.ptp(objective), 0.0)
         axes.plot(steps, np.where(bound >= floor, bound, np.nan), ".--", label="proved bound")
         if trial.changes_its_solution:
-            axes.plot(steps[-1], trial.metric_objective, "k*", label="the metric that is used")
+            used = trial.metric_objective
+            height = used if used <= FAR_ABOVE * objective.max() else np.nan
+            axes.plot(steps[-1], height, "k*", label=f"the metric that is used: {used:.6g}")
         axes.set(xlabel="iteration")
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.legend(fontsize="small")

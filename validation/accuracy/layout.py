@@ -27,7 +27,7 @@ def printed(result: Scores) -> list[Table]:
     apart = [row for row in result.rows if row.view is not None]
     parts = "each group or view alone" if result.protocol.view_groups else "each view alone"
     lacking = ", on the samples that have it" * bool(result.protocol.missing_views)
-    ranking = "retrieval, in which each test sample ranks the training samples"
+    ranking = _by_class(result, "retrieval") + ", in which each test sample ranks the training ones"
     fits = _captioned(
         _figures(result.rows, FITS), f"{result.name}: the fits", notes_on_gaps(result)
     )
@@ -45,7 +45,9 @@ def chosen(result: Scores, columns: Sequence[str]) -> Table:
     """The rows on all views together."""
     together = [row for row in result.rows if row.view is None]
     notes = [*notes_on_figures(result), *(notes_on_gaps(result) if "proved gap" in columns else ())]
-    scored = result.protocol.score if set(columns) <= set(CLASSIFIERS) else "results"
+    scored = (
+        result.protocol.score if set(columns) <= set(CLASSIFIERS) else _by_class(result, "results")
+    )
     title = f"{result.name}: {scored} {_conditions(result, f'{len(result.y):,}')}"
     return _captioned(_figures(together, columns), title, notes)
 
@@ -64,6 +66,7 @@ def compared(result: Scores, column: str) -> Table:
         if row.view == view
     ]
     scored = f"{column} {result.protocol.score}" if column in CLASSIFIERS else column
+    scored = _by_class(result, column) if column in RETRIEVAL else scored
     notes = [*_notes_on_data(result), *notes_on_fits(result, stops=False)]
     notes += notes_on_gaps(result) if column == "proved gap" else []
     return Table(
@@ -144,6 +147,10 @@ def _notes_on_data(result: Scores) -> list[str]:
         total = len(result.rows) + len(result.unfinished)
         notes.append(f"Interrupted: {len(result.rows)} of {total} rows had finished.")
     return notes
+
+
+def _by_class(result: Scores, scores: str) -> str:
+    return f"mean per-class {scores}" if result.protocol.per_class else scores
 
 
 def _conditions(result: Scores, samples: str) -> str:

@@ -195,7 +195,9 @@ def test_wherever_the_gap_is_shown_so_is_the_objective_of_the_metric():
         assert text.count("gap is proved for") == text.count("psd=True")  # not for GMML
     assert [result.to_dict()["rows"][0][key] for key in ("objective", "metric_objective")] == both
     assert result.to_frame().loc[0, ["objective", "metric objective"]].tolist() == both
-    assert result.plot_objective().axes[0].lines[-1].get_ydata() == [both[1]]
+    mark = result.plot_objective().axes[0].lines[-1]
+    assert mark.get_ydata() == [both[1]]
+    assert mark.get_label() == f"the metric that is used: {both[1]:.6g}"
 
 
 def test_the_deviation_is_the_samples():
