@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from cvxmetric.estimators import metric_learn
+
 MOVED = {
     "estimators.reduction": "formulations.operators.principal_axes",
     "formulations.conflicts": "formulations.hinge.conflicts",
@@ -28,6 +30,7 @@ MOVED = {
     "formulations.variants.step": "formulations.hinge.metric_step",
     "formulations.view_hinges": "formulations.operators.view_hinges",
     "solvers.certificate": "solvers.judge",
+    "solvers.path": "validation.path",
 }
 
 
@@ -36,6 +39,9 @@ class OldNames:
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         package, _dot, rest = name.partition(".")
+        if package == "cvxmetric" and rest in metric_learn.CLASSES:
+            # `from cvxmetric import name` discards the package's own error, and then asks here.
+            raise ImportError(metric_learn.advice_on_class(rest))
         known = package == "cvxmetric" and rest in MOVED
         return ModuleSpec(name, self, is_package=True) if known else None  # type: ignore[arg-type]
 
