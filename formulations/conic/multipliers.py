@@ -7,12 +7,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices, as_floats
-from cvxmetric.proof.conic.cones import triangle_places
+from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.proof.conic.cones import Kind, side_of, triangle_places
 from cvxmetric.proof.conic.program import Program
 from cvxmetric.proof.conic.tape import FIRST_CONSTANTS
 
@@ -22,13 +24,6 @@ class Part(NamedTuple):
 
     registers: Indices  # each of which is in one row of the form
     factors: Array
-
-    @classmethod
-    def of_cones(cls, registers: Indices, side: int = 0) -> Part:
-        """A vector of rows, or with a side the matrix whose triangle they are."""
-        if not side:
-            return cls(registers[None], np.ones(1))
-        return cls(registers[triangle_places(side)][None], 0.5 + 0.5 * np.eye(side))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +49,21 @@ class Layout:
             np.concatenate([entries[0], *(part.registers.ravel() for part in every)]),
             np.concatenate([[], *(np.broadcast_to(f, r.shape).ravel() for r, f in every)]),
         )
+
+    @classmethod
+    def of_form(cls, form: ConicForm, registers: Indices, owners: Indices, count: int) -> Layout:
+        """A constraint that is one PSD cone has a matrix, one row a number, any other a vector."""
+        order = np.argsort(owners, kind="stable")
+        ends = np.searchsorted(owners[order], np.arange(count + 1)).tolist()
+        is_matrix = np.repeat(form.kinds == Kind.SEMIDEFINITE, form.sizes)
+        sizes, parts = np.repeat(form.sizes, form.sizes), []
+        for start, stop in pairwise(ends):
+            own, factors = registers[order[start:stop]], np.ones(1)
+            if stop > start and is_matrix[order[start]] and sizes[order[start]] == len(own):
+                side = side_of(len(own))
+                own, factors = own[triangle_places(side)], 0.5 + 0.5 * np.eye(side)
+            parts.append([Part(own if own.size == 1 else own[None], factors)])
+        return cls.of(parts)
 
     def _rows(self, program: Program) -> Indices:
         """-1 for a register in no row, such as that of a bound of infinity."""

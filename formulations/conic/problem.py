@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,19 +13,19 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError, as_floats
 from cvxmetric.formulations.conic import findings, storage
 from cvxmetric.formulations.conic.form import ConicForm, as_indices
-from cvxmetric.formulations.conic.multipliers import Layout, Part
-from cvxmetric.formulations.conic.quadratic import Deficit
+from cvxmetric.formulations.conic.multipliers import Layout
+from cvxmetric.formulations.conic.quadratic import Deficit, quad_form
 from cvxmetric.formulations.conic.repair import Repair
 from cvxmetric.formulations.conic.variables import Variables
 from cvxmetric.formulations.problem import Evaluation, Finding, Point
 from cvxmetric.formulations.verified_problem import VerifiedProblem
 from cvxmetric.proof.ball import Ball, quietly
 from cvxmetric.proof.conic.bounds import Bounds, Proposal
-from cvxmetric.proof.conic.cones import Kind, side_of
 from cvxmetric.proof.conic.program import Model, Program
 from cvxmetric.proof.conic.quadratic import deficit_bound
 from cvxmetric.proof.conic.scoring import Scoring, Values
 from cvxmetric.proof.conic.tape import Tape
+from cvxmetric.proof.sparse import BallMatrix
 from cvxmetric.proof.verdict import Ceiling, Floor, Witnessed
 
 if TYPE_CHECKING:
@@ -74,24 +74,39 @@ class ConicProblem(VerifiedProblem):
             raise ValueError("the problem's constants or parameters contain NaN or infinity")
 
     @classmethod
-    def of_form(cls, form: ConicForm, constraints: tuple[str, ...], owners: Indices) -> Self:
-        """The problem whose variable x has all the columns."""
+    def of_form(
+        cls,
+        form: ConicForm,
+        constraints: Sequence[str],
+        owners: Indices,
+        variables: Variables | None = None,
+        quadratic: Any = None,
+        maximised: bool = False,
+    ) -> Self:
+        """The problem min c'x + x'P x + offset in a form's columns, for the sparse P `quadratic`.
+
+        `owners` has each row's place in `constraints`, or -1. By default the variable is a vector
+        x without bounds. If `maximised`, the form already holds minus the objective.
+        """
         tape, unbounded = Tape(), np.full(len(form.c), np.inf)
-        variables, columns = Variables.vector(-unbounded, unbounded), tape.variables(len(form.c))
+        variables = variables or Variables.vector(-unbounded, unbounded)
+        columns, deficits = tape.variables(len(form.c)), list[Deficit]()
+        variables.require_bounds(tape, columns)
         objective, rows = storage.write_form(tape, form, columns, owners)
-        parts = []
-        for number in range(len(constraints)):
-            own = np.flatnonzero(owners == number)
-            cone = np.searchsorted(form.starts, own[:1])
-            is_matrix = (form.kinds[cone] == Kind.SEMIDEFINITE) & (form.sizes[cone] == len(own))
-            parts.append([Part.of_cones(rows[own], side_of(len(own)) * bool(is_matrix.any()))])
+        if quadratic is not None:
+            image = partial(tape.product, quadratic, columns)
+            value = quad_form(tape, columns, BallMatrix.exact(quadratic), image, deficits)
+            objective = tape.add(objective, value)
+        model, is_relaxation = finished_model(tape, columns, objective, variables, deficits)
+        if quadratic is not None and not model.is_dcp:
+            raise ValueError("its quadratic objective is not convex")
         return cls(
-            model=finished_model(tape, columns, objective, variables, ())[0],
+            model=model,
             variables=variables,
-            constraints=constraints,
-            layout=Layout.of(parts),
-            maximised=False,
-            has_lower_bounds=True,
+            constraints=tuple(constraints),
+            layout=Layout.of_form(form, rows, owners, len(constraints)),
+            maximised=maximised,
+            has_lower_bounds=is_relaxation,
         )
 
     def __repr__(self) -> str:

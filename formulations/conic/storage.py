@@ -38,10 +38,11 @@ def stored_model(model: Model) -> dict[str, Any]:
         ],
         "rows": rows.registers,
         "alphas": rows.alphas,
-        # For each requirement: its kind, the number and size of its cones, its owner, if implied.
+        "owners": rows.owners[rows.starts],
+        # For each requirement: its kind, the number and size of its cones, and if it is implied.
         "requirements": np.array(
-            [[r.kind, *r.registers.shape, r.owner, r.is_implied] for r in tape.requirements], float
-        ).reshape(-1, 5),
+            [[r.kind, *r.registers.shape, r.is_implied] for r in tape.requirements], float
+        ).reshape(-1, 4),
         "objective": model.objective,
     }
 
@@ -105,14 +106,18 @@ def _add_step(tape: Tape, is_written: Any, name: str, inputs: Any, outputs: Any)
 
 def _add_requirements(tape: Tape, stored: dict[str, Any], owners: int) -> None:
     rows, alphas = (as_indices(stored[name], name, tape.count) for name in ("rows", "alphas"))
-    table = as_indices(stored["requirements"], "requirements", 2**53, -1).reshape(-1, 5)
-    for kind, count, size, owner, is_implied in table.tolist():
+    table = as_indices(stored["requirements"], "requirements", 2**53).reshape(-1, 4)
+    each = np.column_stack([alphas, as_indices(stored["owners"], "owners", owners, -1)])
+    for kind, count, size, is_implied in table.tolist():
         ConicForm.check_cone(kind, size)
-        if count * size > len(rows) or count > len(alphas) or owner >= owners:
+        if count * size > len(rows) or count > len(each):
             raise ValueError("damaged: its cones do not match its rows")
-        lines, rows = rows[: count * size].reshape(count, size), rows[count * size :]
-        own, alphas = alphas[:count], alphas[count:]
-        tape.requirements.append(Requirement(Kind(kind), lines, own, owner, bool(is_implied)))
+        lines = rows[: count * size].reshape(count, size)
+        own_alphas, own_owners = each[:count].T
+        tape.requirements.append(
+            Requirement(Kind(kind), lines, own_alphas, own_owners, bool(is_implied))
+        )
+        rows, each = rows[count * size :], each[count:]
 
 
 def loaded_layout(stored: dict[str, Any], registers: int) -> Layout:
@@ -130,10 +135,11 @@ def write_form(
 ) -> tuple[Indices, Indices]:
     """Write a conic form's cones in these registers. Give its objective and its rows."""
     rows = tape.add(tape.product(form.A, columns), tape.constants(form.b))
-    keys = np.column_stack([form.kinds, form.sizes, owners[form.starts]])
+    keys = np.column_stack([form.kinds, form.sizes])
     changes = np.flatnonzero(np.diff(keys, axis=0, prepend=-2).any(axis=1))
-    for first, last in zip(changes, [*changes[1:], len(keys)], strict=True):
-        kind, size, tape.owner = keys[first].tolist()
+    for first, last in zip(changes, [*changes[1:], len(keys)], strict=False):
+        kind, size = keys[first].tolist()
+        tape.owner = owners[form.starts[first:last]]
         lines = rows[form.starts[first:last, None] + np.arange(size)]
         lines = lines[:, triangle_places(side_of(size))] if kind == Kind.SEMIDEFINITE else lines
         tape.require(Kind(kind), lines, tape.constants(form.alphas[first:last]))

@@ -24,7 +24,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.proof import rational
-from cvxmetric.proof.ball import UNIT, Array, Ball, Indices, quietly, sum_remainder
+from cvxmetric.proof.ball import UNIT, Array, Ball, quietly, sum_remainder
 from cvxmetric.proof.conic.cones import Kind, contains
 from cvxmetric.proof.conic.equations import Equations, exact_rank, has_rank_at_most, solution_radii
 from cvxmetric.proof.conic.folding import CONSTANT, ExactRow, IrrationalError

@@ -83,8 +83,7 @@ class Rows:
         self.alphas = _chained([each.alphas for each in requirements])
         self.kinds = np.repeat(_chained([[each.kind for each in requirements]]), counts)
         self.sizes = np.repeat(_chained([[r.registers.shape[1] for r in requirements]]), counts)
-        owners = np.repeat(_chained([[each.owner for each in requirements]]), counts)
-        self.owners = np.repeat(owners, self.sizes)
+        self.owners = np.repeat(_chained([each.owners for each in requirements]), self.sizes)
         self.starts = np.cumsum(self.sizes) - self.sizes
 
     def cones(self, constants: Ball) -> list[Cones]:

@@ -41,7 +41,7 @@ class Requirement(NamedTuple):
     kind: Kind
     registers: Indices
     alphas: Indices  # the register of each power cone's exponent
-    owner: int = NO_OWNER  # the constraint that it states
+    owners: Indices  # the constraint that each line states
     is_implied: bool = False  # an atom's domain, which that atom's cones enforce anyway
 
 
@@ -54,7 +54,7 @@ class Tape:
         self.fractions: dict[int, Fraction] = {}  # constants that no float holds
         self.steps: list[Step] = []
         self.requirements: list[Requirement] = []
-        self.owner = NO_OWNER  # of the requirements that follow
+        self.owner: Any = NO_OWNER  # of the requirements that follow, or of each of their lines
         first = self._new((len(FIRST_CONSTANTS),), is_constant=True)
         self.numbers[first] = FIRST_CONSTANTS
 
@@ -202,7 +202,8 @@ class Tape:
         kind = Kind.NONNEGATIVE if kind and size == 1 else kind
         lines = registers.reshape(-1, size)
         alphas = np.broadcast_to(np.ravel(alphas), len(lines))
-        self.requirements.append(Requirement(kind, lines, alphas, self.owner, implied))
+        owners = np.broadcast_to(self.owner, len(lines))
+        self.requirements.append(Requirement(kind, lines, alphas, owners, implied))
 
     def at_least(self, larger: Any, smaller: Any) -> None:
         self.require(Kind.NONNEGATIVE, self.subtract(larger, smaller))

@@ -17,7 +17,7 @@ from cvxmetric.validation.exchange.layout import Variables, single
 from cvxmetric.validation.files import atomic
 
 FORMAT = "cvxmetric"
-VERSION = 2  # raise it when a stored name changes its meaning, and keep reading the older ones
+VERSION = 3  # raise it when a stored name changes its meaning, and keep reading the older ones
 SUFFIXES = (".npz", ".mat")
 
 
