@@ -6,7 +6,7 @@ which only solves does not wait for scikit-learn, pandas or CVXPY.
 
 import lazy_loader
 
-from cvxmetric import moved  # noqa: F401  (installs the import hook)
+from cvxmetric import moved, solve_method  # noqa: F401  (each installs an import hook)
 from cvxmetric.estimators import metric_learn as _metric_learn
 
 _public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

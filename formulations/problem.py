@@ -167,10 +167,14 @@ class Defaults(ABC):  # noqa: B024  (`Problem` has the abstract methods)
 
     def explain_conflict(self, proof: Dual) -> Finding:
         """The constraints that an `infeasibility_proof` shows to conflict."""
+        conflict = self._conflict(proof)
+        detail = f"no point is feasible: {len(conflict)} of the constraints conflict"
+        return Finding("feasibility", math.inf, detail, conflict[:10])
+
+    def _conflict(self, proof: Dual) -> tuple[int, ...]:
+        """Their numbers, heaviest first."""
         weights = flatten(proof)
-        support = np.argsort(-weights)[: np.count_nonzero(weights)]
-        detail = f"no point is feasible: {len(support)} of the constraints conflict"
-        return Finding("feasibility", math.inf, detail, tuple(support[:10].tolist()))
+        return tuple(np.argsort(-weights)[: np.count_nonzero(weights)].tolist())
 
     def complexity(self, x: Point) -> tuple[str, int]:
         """What a path plots: ("rank", 4) or ("support", 31)."""

@@ -135,6 +135,26 @@ class Figures:
         rests_on_a_guess = bool(floor) and self.floor.is_guessed and may_not_be_zero
         return rests_on_a_guess or self.ceiling.at_their_word
 
+    def upholds(self, claim: str, tol: float) -> bool | None:
+        """Whether a status that a solver gave this point is proved true or false. None is open."""
+        is_infeasible, is_unbounded = self.lower == math.inf, self.ceiling.upper_bound == -math.inf
+        has_optimum = self.lower > -math.inf and self.ceiling.upper_bound < math.inf
+        match claim.removesuffix("_inaccurate"):
+            case "optimal":
+                unit = self.floor.unit(self.objective, self.lower)
+                error = max(self.lower - self.objective, self.objective - self.ceiling.value)
+                is_true = self.outcome(tol) in (Outcome.OPTIMAL, Outcome.NEARLY_FEASIBLE)
+                is_false = is_infeasible or is_unbounded or error - self.rounding > tol * unit
+            case "infeasible":
+                is_true, is_false = is_infeasible, self.ceiling.upper_bound < math.inf
+            case "unbounded":
+                is_true, is_false = is_unbounded, self.lower > -math.inf
+            case "infeasible_or_unbounded":
+                is_true, is_false = is_infeasible or is_unbounded, has_optimum
+            case _:
+                return None
+        return is_true if is_true or is_false else None
+
     def outcome(self, tol: float) -> Outcome:
         if self.is_contradictory:
             return Outcome.BOUND

@@ -88,6 +88,20 @@ BACKENDS = {
         ratios=(1e3, 1e2, 1e1, 1e5),
         remedies=({}, {"feastol": 1e-7}, {"feastol": 1e-7}, {}),
     ),
+    "osqp": Backend(
+        ("eps_abs", "eps_rel"),
+        "max_iter",
+        "time_limit",
+        ratios=tuple(10.0**k for k in range(5)),  # first-order, like SCS
+        most_iterations=200_000,
+        resumes=True,
+    ),
+    "highs": Backend(
+        ("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
+        seconds="time_limit",
+        ratios=(1e1, 1e4),
+        tightest=1e-10,  # it refuses less
+    ),
     "ecos": Backend(("abstol", "reltol", "feastol"), "max_iters"),
     "qoco": Backend(("abstol", "reltol"), "max_iters"),
     "sdpa": Backend(
@@ -108,19 +122,27 @@ BACKENDS = {
 
 
 def installed_conic() -> dict[str, Any]:
-    """CVXPY's interface to each conic solver that is installed, by its name in lower case."""
-    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
+    """CVXPY's interface to each solver that is installed, by its name in lower case."""
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
-    return {name.lower(): each for name, each in SOLVER_MAP_CONIC.items() if each.is_installed()}
+    every = SOLVER_MAP_QP | SOLVER_MAP_CONIC
+    return {name.lower(): each for name, each in every.items() if each.is_installed()}
 
 
 def installed_references(declared: cp.Problem | None = None) -> list[str]:
     """Those that have the cones of this problem, by default an SDP."""
     import cvxpy as cp
     from cvxpy.problems.problem_form import ProblemForm
+    from cvxpy.reductions.solvers.defines import SOLVER_MAP_QP
 
     if declared is None:
         M = cp.Variable((2, 2), symmetric=True)
         declared = cp.Problem(cp.Minimize(cp.norm(M, "fro")), [M >> 0])
+    if not declared.is_dcp():  # a geometric program's cones are known only once it is compiled
+        return list(installed_conic())
     form = ProblemForm(declared)
-    return [name for name, solver in installed_conic().items() if solver.can_solve(form)]
+    return [
+        name
+        for name, solver in installed_conic().items()
+        if solver.can_solve(form) or SOLVER_MAP_QP.get(name.upper(), solver).can_solve(form)
+    ]

@@ -28,7 +28,7 @@ from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver, Solver
 DIVERGED = 1e60  # growth of the objective since a run began
 FLOAT_GAP = 1e-10  # a solver that stalls below this has met rounding, which no other one escapes
 FINEST_TOLERANCE = 1e-10  # of a run that is made for its bound
-NUMERICAL_TROUBLE = "it made no further progress; scaling the views to like sizes may help"
+NUMERICAL_TROUBLE = "it made no further progress; scaling the data to like sizes may help"
 ROUNDING = "rounding in float64 hides the rest of the gap; cvxmetric.solve_exactly goes beyond it"
 
 Callback = Callable[[Record], None]
@@ -270,7 +270,10 @@ class Run:
         message = self.message if status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT) else ""
         # A point that passes by breaking a constraint may lie just below the bound.
         undercuts = status is Status.OPTIMAL and c.gap < 0
-        dual = _dense(best.dual)
+        dual, conflict = _dense(best.dual), tuple[int, ...]()
+        if status is Status.INFEASIBLE:
+            conflict = self.problem._bounded_by._conflict(dual)
+            message = self.problem.explain_conflict(dual).detail
         return Solution(
             x=score.x,
             dual=dual,
@@ -294,9 +297,11 @@ class Run:
             upper_bound=best.ceiling.upper_bound,
             upper_to_rounding=best.ceiling.value if best.ceiling.to_rounding else math.inf,
             floor=c.floor,
-            multipliers=self.problem._multipliers(dual),
+            multipliers=self.problem._multipliers(dual) if best.bound > -math.inf else None,
             ray=best.ray,
             diverged=self.diverged,
+            claim=self.request.claim,
+            conflict=conflict,
         )
 
 

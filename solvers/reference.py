@@ -6,6 +6,10 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from scipy import sparse
+
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.problem import Problem, refuse_large_reference
 from cvxmetric.solvers.backends import (
     BACKENDS,
@@ -26,7 +30,7 @@ COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
 
 @dataclass(frozen=True)
 class Reference(Solver):
-    """A conic solver on `to_cvxpy()` of the rescaled problem.
+    """A conic solver on a CVXPY model as it was written, or on `to_cvxpy()` of one of ours.
 
     It is run again at tighter settings each time the recomputed gap misses the tolerance, and at
     looser ones if it fails without any answer.
@@ -56,13 +60,16 @@ class Reference(Solver):
         with request.building():
             refuse_large_reference(problem, f"use solver={request.instead!r}")
             rescaled = problem.rescaled()
-            declared = (self.declare or type(rescaled.problem).to_cvxpy)(rescaled.problem)
+            written = problem.as_written() if isinstance(problem, ConicProblem) else None
+            declared = written or (self.declare or type(rescaled.problem).to_cvxpy)(
+                rescaled.problem
+            )
         backend, failure, answered = BACKENDS.get(self.name, Backend()), None, False
         for tightens, ladder in ((True, backend.tightening), (False, backend.loosening)):
             for settings in ladder(request.tol):
                 warm = backend.resumes and (answered or self.declare is not None)
                 try:
-                    steps, has_answer = self._call(declared, backend, settings, request, warm)
+                    steps, answer = self._call(declared, backend, settings, request, warm)
                 except SolverError as error:
                     failure = failure or error
                     if tightens and not backend.remedies:
@@ -70,7 +77,10 @@ class Reference(Solver):
                     continue
                 answered = True
                 x = dual = None
-                if has_answer:
+                if answer is not None and written:
+                    x = _point_of(written, answer)  # the user's variables are left as they are
+                elif answer is not None:
+                    declared.unpack(answer)
                     x, dual = rescaled.restore(*rescaled.problem.from_cvxpy(declared))
                 yield Candidate(x, dual, steps)
                 if not tightens:
@@ -86,8 +96,8 @@ class Reference(Solver):
         settings: Options,
         request: Request,
         warm: bool,
-    ) -> tuple[int, bool]:
-        """Solve; give the iterations, and whether `declared` now holds an answer.
+    ) -> tuple[int, Any]:
+        """Solve; give the iterations, and CVXPY's record of the answer if there is one.
 
         `Problem.solve` would warn of inaccuracy, which the driver measures for itself, and a
         warning cannot be silenced for one thread alone.
@@ -100,17 +110,20 @@ class Reference(Solver):
         try:
             with request.building():
                 data, chain, inverse = declared.get_problem_data(
-                    self.backend.upper(), solver_opts=dict(own), **compiler
+                    self.backend.upper(),
+                    gp=not declared.is_dcp(),
+                    solver_opts=dict(own),
+                    **compiler,
                 )
             own.pop("use_quad_obj", None)
             options = backend.options(settings, request.iterations_left, request.seconds_left, own)
             result = solve_via_data(declared, chain, data, warm, verbose, options)
             solution = chain.invert(result, inverse)
             declared._solver_stats = SolverStats.from_dict(solution.attr, chain.solver.name())
-            if answered := solution.status != "solver_error":
-                declared.unpack(solution)
         except Exception as error:
             raise SolverError(f"{self.name} failed: {str(error) or repr(error)}") from error
+        answer = None if solution.status == "solver_error" else solution
+        request.claim = request.claim if answer is None else solution.status
         # At their iteration limit CVXOPT and SDPA may give neither a point nor a count.
         steps, limit = declared.solver_stats.num_iters, request.iterations_left
         finished = solution.status in ("optimal", "infeasible", "unbounded")
@@ -119,7 +132,21 @@ class Reference(Solver):
             and not finished
             and limit <= (backend.most_iterations if steps is None else steps)
         ):
-            return int(limit), answered
-        if not answered:
+            return int(limit), answer
+        if answer is None:
             raise SolverError(f"{self.name} failed: it met numerical trouble")
-        return steps or 0, True
+        return steps or 0, answer
+
+
+def _point_of(declared: cp.Problem, answer: Any) -> dict[str, Any] | None:
+    from cvxmetric.formulations.conic.compilation import distinct_names
+
+    point, variables = {}, declared.variables()
+    for name, variable in zip(distinct_names(variables), variables, strict=True):
+        value = (answer.primal_vars or {}).get(variable.id)
+        if value is None:
+            return None
+        if variable.sparse_idx is not None and np.shape(value) != variable.shape:
+            value = sparse.coo_array((value, variable.sparse_idx), variable.shape)
+        point[name] = value if sparse.issparse(value) else np.reshape(value, variable.shape)
+    return point

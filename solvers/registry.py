@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.problem import Problem, refuse_large_reference
 from cvxmetric.solvers.backends import installed_conic, installed_references
 from cvxmetric.solvers.reference import Reference
@@ -133,6 +134,7 @@ def _by_name(given: str, problem: Problem, tol: float) -> Sequence[Solver]:
 def _suitable_references(problem: Problem) -> list[str]:
     try:
         refuse_large_reference(problem)
-        return installed_references(problem.to_cvxpy())
+        written = problem.as_written() if isinstance(problem, ConicProblem) else None
+        return installed_references(written or problem.to_cvxpy())
     except TooLargeError:  # whichever is asked for will say so when it runs
         return list(installed_conic())

@@ -111,6 +111,9 @@ class Solution(Signed):
         What the gap is relative to, if the objective is too near zero for that; otherwise 0.
     multipliers : list or None
         Of a CVXPY model: one for each constraint, with the shape and sign of its `dual_value`.
+    conflict : tuple of int
+        If `infeasible`: the numbers of the constraints, or of the pairs, that the proof uses.
+        `message` names those of a CVXPY model.
     ray : point or None
         If `unbounded`: a direction that keeps the constraints, shaped like `x`.
     value, bound : float
@@ -133,13 +136,15 @@ class Solution(Signed):
     repair : float
         How far the solver's point was moved to give `x`, relative to its size.
     message : str
-        Why a run stalled.
+        Why a run stalled, or which constraints conflict.
     history : tuple of Record
         (iteration, seconds, objective, lower_bound, gap): the best so far at each judged iterate.
     trace : tuple of TracePoint
         (iteration, seconds, passes, objective) of those iterates themselves.
     rounding : float
         The exact objective of `x` is within this of `objective`.
+    claim : str
+        The status that a conic reference gave its own answer. No verdict rests on it.
     diverged : bool
         Whether the solver's iterates grew without limit.
     faults : tuple of str
@@ -171,6 +176,8 @@ class Solution(Signed):
     multipliers: list[Any] | None = field(default=None, repr=False)
     ray: Point | None = field(default=None, repr=False)
     diverged: bool = field(default=False, repr=False)
+    claim: str = field(default="", repr=False)
+    conflict: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def to_rounding(self) -> bool:

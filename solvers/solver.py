@@ -70,6 +70,7 @@ class Request:
     instead: str = "auto"
     build_seconds: float = field(default=0.0, init=False)
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
+    claim: str = field(default="", init=False)  # a backend's word on its answer, for reports only
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
 
     @property

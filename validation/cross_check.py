@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
-from cvxmetric.formulations.conic import as_problem
+from cvxmetric.formulations.conic import ConicProblem, as_problem
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.proof.verdict import Outcome
 from cvxmetric.solvers.driver import run
@@ -39,6 +39,7 @@ Solvers = SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None
 TOLERANCE = 1e-6
 # Times the rows' seconds: one backend is often several times slower than another.
 SECOND_OPINION = 5
+CLAIM_VERDICTS = {True: "confirmed", False: "refuted", None: "open"}
 
 
 def cross_check(
@@ -112,7 +113,8 @@ def cross_check(
     if anchor is not None:
         rows = [replace(row, distance=_distance(row.solution, anchor.solution)) for row in rows]
     reference, seconds = anchor.solver if anchor else None, time.perf_counter() - began
-    return Report(problem, tol, evidence.bound, reference, tuple(rows), faults, seconds)
+    above = evidence.ceiling.upper_bound, evidence.ceiling.to_rounding
+    return Report(problem, tol, evidence.bound, reference, tuple(rows), faults, seconds, *above)
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,8 @@ def _attempt(
 ) -> _Attempt:
     solver, recorder = entry.solver, Recorder()
     atol = None if floor is None else floor * entry.tolerance
-    if isinstance(solver, Reference) and solver.declare is None:
+    is_declared = isinstance(solver, Reference) and not isinstance(problem, ConicProblem)
+    if is_declared and solver.declare is None:
         solver = replace(solver, declare=recorder)
     try:
         solution = run(problem, solver, entry.tolerance, max_iter, max_time, every=every, atol=atol)
@@ -218,10 +221,17 @@ def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Ro
     certificate, verdict = evidence.decide(solution, tolerance, not attempt.backend)
     grade, reason = Grade.PASSED, ""
     if not verdict.passed:
-        grade, reason = Grade.FAILED, _complaint(solution, certificate, verdict.reason)
+        has_point = not solution.claim.startswith(("infeasible", "unbounded"))
+        grade, reason = Grade.FAILED, "it gave no point"
+        if has_point:
+            reason = _complaint(solution, certificate, verdict.reason)
         unproved = verdict.outcome is Outcome.GAP and not evidence.is_beaten(solution, tolerance)
         if evidence.fault or (problem_at_fault and (attempt.backend or unproved)):
             grade, reason = Grade.UNJUDGED, "the problem is at fault"
+    upheld = certificate.figures(tolerance).upholds(solution.claim, tolerance)
+    if upheld is False and grade is not Grade.UNJUDGED and solution.claim != "optimal_inaccurate":
+        grade = Grade.FAILED
+        reason = "; ".join(filter(None, [_refutation(solution.claim, certificate), reason]))
     return Row(
         solver=attempt.name,
         verdict=grade,
@@ -236,7 +246,19 @@ def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Ro
         solve_seconds=solution.seconds - solution.build_seconds,
         solution=solution,
         judging_seconds=solution.judging_seconds,
+        claim=solution.claim,
+        claim_verdict=solution.claim and CLAIM_VERDICTS[upheld],
     )
+
+
+def _refutation(claim: str, c: Certificate) -> str:
+    if c.infeasible or c.upper_bound == -math.inf:
+        state = "infeasible" if c.infeasible else "unbounded"
+        return f"it claimed {claim}, but the problem is proved {state}"
+    low, high = c.lower_bound, c.upper_bound
+    if c.maximised:
+        low, high = 0.0 - high, 0.0 - low
+    return f"it claimed {claim}, but the optimum lies in [{low:.9g}, {high:.9g}]"
 
 
 def _complaint(solution: Solution, certificate: Certificate, headline: str) -> str:

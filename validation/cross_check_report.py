@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from cvxmetric.formulations.problem import Problem, flatten
+from cvxmetric.formulations.conic import ConicProblem
+from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.validation import curves, plots, tables
 from cvxmetric.validation.files import PathLike
@@ -78,6 +77,10 @@ class Row:
         The run itself.
     judging_seconds : float
         Spent on judging its iterates. For a user's solver this is not part of `solve_seconds`.
+    claim : str
+        The status that a backend gave its own answer, in CVXPY's words. Other solvers give none.
+    claim_verdict : str
+        Whether the proved bounds leave that claim "confirmed", "refuted" or "open".
     """
 
     solver: str
@@ -94,6 +97,8 @@ class Row:
     solve_seconds: float = math.nan
     solution: Solution | None = field(default=None, repr=False)
     judging_seconds: float = math.nan
+    claim: str = ""
+    claim_verdict: str = ""
 
     @property
     def passed(self) -> bool:
@@ -103,6 +108,9 @@ class Row:
     def cells(self) -> list[str]:
         """The row as the table shows it."""
         return [cell.text if isinstance(cell, Number) else cell or "-" for cell in self._cells()]
+
+    def _claimed(self) -> str:
+        return self.claim and f"{self.claim}: {self.claim_verdict}"
 
     def _cells(self) -> list[Cell]:
         cells: list[Cell] = []
@@ -136,6 +144,10 @@ class Report(Tabular):
         What is wrong with the problem's own bound or declaration.
     judging_seconds : float
         The time spent after the last row, on a better bound and on checking the declaration.
+    upper_bound : float
+        The best that a feasible point proves; minus infinity if the problem is unbounded.
+    to_rounding : bool
+        Whether linear constraints can be met only to within the rounding of their data.
     """
 
     problem: Problem
@@ -145,6 +157,8 @@ class Report(Tabular):
     rows: tuple[Row, ...]
     faults: tuple[str, ...] = ()
     judging_seconds: float = 0.0
+    upper_bound: float = math.inf
+    to_rounding: bool = False
 
     @property
     def passed(self) -> bool:
@@ -154,14 +168,14 @@ class Report(Tabular):
 
     @property
     def conflict(self) -> list[int]:
-        """The constraints in the shortest proof of infeasibility, heaviest first."""
-        proofs = [
-            flatten(row.solution.dual)
-            for row in self.rows
-            if row.solution and row.status is Status.INFEASIBLE
-        ]
-        weights = min(proofs, key=np.count_nonzero, default=np.zeros(0))
-        return np.argsort(-weights)[: np.count_nonzero(weights)].tolist()
+        """The numbers of the constraints, or of the pairs, in the shortest proof of that."""
+        refuter = self._refuter()
+        return list(refuter.conflict) if refuter else []
+
+    def _refuter(self) -> Solution | None:
+        """The run with the shortest proof of infeasibility."""
+        runs = [r.solution for r in self.rows if r.solution and r.status is Status.INFEASIBLE]
+        return min(runs, key=lambda solution: len(solution.conflict), default=None)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values; a number that is not finite becomes None."""
@@ -171,7 +185,10 @@ class Report(Tabular):
             "passed": self.passed,
             "tol": self.tol,
             "lower_bound": self.lower_bound,
+            "upper_bound": self.upper_bound,
+            "to_rounding": self.to_rounding,
             "infeasible": self.lower_bound == math.inf,
+            "unbounded": self.upper_bound == -math.inf,
             "conflict": self.conflict,
             "reference": self.reference,
             "faults": self.faults,
@@ -231,29 +248,44 @@ class Report(Tabular):
             if (s := row.solution)
         ]
 
-    def _notes(self) -> list[str]:
-        proved = f"the optimum is at least {self.lower_bound:.9g}"
-        if self.lower_bound == -math.inf:
-            proved = "no bound is proved"
+    def _proved(self) -> str:
         if self.lower_bound == math.inf:
-            proved = "the problem is proved infeasible"
-        if conflict := self.conflict:
-            listed = ", ".join(map(str, conflict[:8])) + (", ..." if conflict[8:] else "")
-            proved += f"; {len(conflict)} of the pairs conflict: {listed}"
+            return "the problem is proved infeasible" + self._conflict_in_words()
+        if self.upper_bound == -math.inf:
+            return "the problem is proved unbounded"
+        if self.lower_bound == -math.inf:
+            return "no bound is proved"
+        proved = f"the optimum is at least {self.lower_bound:.9g}"
+        if self.to_rounding:
+            return f"{proved}, with linear constraints met to rounding"
+        return proved + f" and at most {self.upper_bound:.9g}" * (self.upper_bound < math.inf)
+
+    def _conflict_in_words(self) -> str:
+        refuter, conflict = self._refuter(), self.conflict
+        if refuter is None:
+            return ""
+        if isinstance(self.problem._bounded_by, ConicProblem):
+            return f": {refuter.message}"
+        listed = ", ".join(map(str, conflict[:8])) + (", ..." if conflict[8:] else "")
+        return f"; {len(conflict)} of the pairs conflict: {listed}"
+
+    def _notes(self) -> list[str]:
         distances = f"; distances are to {self.reference}'s point" if self.reference else ""
         reasons = [f"{row.solver} {row.verdict}: {row.reason}" for row in self.rows if row.reason]
         reasons += [f"fault of the problem: {fault}" for fault in self.faults]
         if self.judging_seconds >= 0.005:  # the table's resolution
             reasons.append(f"judging took {self.judging_seconds:.2f} s more")
-        return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {proved}{distances}"]
+        return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {self._proved()}{distances}"]
 
     def _table(self) -> Table:
-        rows = [[*row._cells(), row.reason] for row in self.rows]
-        title = repr(self.problem)
-        return Table([*HEADER, "reason"], rows, ("solver",), title=title, notes=self._notes())
+        rows = [[*row._cells(), row._claimed(), row.reason] for row in self.rows]
+        header, title = [*HEADER, "claim", "reason"], repr(self.problem)
+        return Table(header, rows, ("solver",), title=title, notes=self._notes())
 
     def _printed(self) -> list[Table]:
-        return [self._chosen(HEADER)]
+        """Claims are shown where backends solved the user's own model."""
+        has_claims = isinstance(self.problem, ConicProblem) and any(r.claim for r in self.rows)
+        return [self._chosen(HEADER + ["claim"] * has_claims)]
 
     def _compared(self, column: str | None) -> Table:
         column = column or "solve s"

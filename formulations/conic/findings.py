@@ -50,12 +50,20 @@ def slack(
     return found
 
 
+def _in_use(form: ConicForm, y: Array) -> Array:
+    weights = np.abs(y / form.units[0])
+    return weights > MINOR * weights.max(initial=0.0)
+
+
+def conflicting(form: ConicForm, y: Array, owners: Indices) -> tuple[int, ...]:
+    """The numbers of the constraints that a proof of infeasibility uses."""
+    return tuple(np.unique(owners[_in_use(form, y) & (owners >= 0)]).tolist())
+
+
 def conflict(
     form: ConicForm, y: Array, owners: Indices, names: Sequence[str], variables: Variables
 ) -> Finding:
-    weights = np.abs(y / form.units[0])
-    is_used = weights > MINOR * weights.max()
-    numbers = np.unique(owners[is_used & (owners >= 0)])
+    is_used, numbers = _in_use(form, y), conflicting(form, y, owners)
     parties = [names[k] for k in numbers[:MOST_NAMED]]
     parties += [f"{len(numbers) - MOST_NAMED} more"] if len(numbers) > MOST_NAMED else []
     # A row that no constraint owns, and that holds no atom, is an attribute or a domain.
@@ -65,7 +73,7 @@ def conflict(
         f"the domain of {n}" for n, c in variables.columns.items() if np.isin(c, limited).any()
     ]
     detail = "no point meets " + (" and ".join(parties) or "the domains of the atoms")
-    return Finding("feasibility", math.inf, detail, tuple(numbers[:MOST_NAMED].tolist()))
+    return Finding("feasibility", math.inf, detail, numbers[:MOST_NAMED])
 
 
 def _largest(sizes: Array) -> list[int]:

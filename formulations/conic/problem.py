@@ -65,6 +65,7 @@ class ConicProblem(VerifiedProblem):
     layout: Layout
     has_lower_bounds: bool  # not if a quad_form is indefinite by rounding, and x unbounded
     _source: cp.Problem | None = None  # which is not stored
+    _read: tuple[ConicForm, Any] | None = None  # the arguments of `of_form`, if it has a quadratic
     _parameters: Sequence[Array] = ()  # their values when the source was taken
 
     def __init__(self, **parts: Any) -> None:
@@ -107,6 +108,7 @@ class ConicProblem(VerifiedProblem):
             layout=Layout.of_form(form, rows, owners, len(constraints)),
             maximised=maximised,
             has_lower_bounds=is_relaxation,
+            _read=None if quadratic is None else (form, quadratic),
         )
 
     def __repr__(self) -> str:
@@ -220,7 +222,9 @@ class ConicProblem(VerifiedProblem):
         return y if y.shape == self.form.b.shape else np.full(self.form.b.shape, np.nan)
 
     def _multipliers(self, dual: Array | None) -> list[Any] | None:
-        return None if dual is None else self.layout.by_constraint(self.program, dual)
+        """The bound that needs no dual is that of zero multipliers."""
+        y = np.zeros(len(self.form.b)) if dual is None else dual
+        return self.layout.by_constraint(self.program, y)
 
     def _prove(self, dual: Any, accuracy: float) -> tuple[Array | None, float]:
         if not isinstance(dual, Witnessed):
@@ -273,14 +277,32 @@ class ConicProblem(VerifiedProblem):
         owners = self.program.rows.owners
         return findings.conflict(self.form, dual, owners, self.constraints, self.variables)
 
+    def _conflict(self, proof: Array) -> tuple[int, ...]:
+        return findings.conflicting(self.form, proof, self.program.rows.owners)
+
     # References and files
 
     def as_written(self) -> cp.Problem | None:
-        """The user's own problem, unless it was left behind or its parameters have changed."""
+        """The user's own problem, in their own variables, unless its parameters have changed."""
+        import cvxpy as cp
+
+        from cvxmetric.formulations.conic.declaration import declare
+
+        if self._read is not None:
+            form, quadratic = self._read
+            linear, bounds = declare(form, self.variables.columns), self.variables
+            (x,) = linear.variables()
+            above, below = np.isfinite(bounds.lower), np.isfinite(bounds.upper)
+            limits = [x[above] >= bounds.lower[above]] if above.any() else []
+            limits += [x[below] <= bounds.upper[below]] if below.any() else []
+            objective = linear.objective.expr + cp.quad_form(x, cp.psd_wrap(quadratic))
+            return cp.Problem(cp.Minimize(objective), linear.constraints + limits)
         if self._source is None:
             return None
         now = (parameter.value for parameter in self._source.parameters())
-        return self._source if all(map(np.array_equal, now, self._parameters)) else None
+        is_unchanged = all(map(np.array_equal, now, self._parameters))
+        source = self._source
+        return cp.Problem(source.objective, source.constraints) if is_unchanged else None
 
     def to_cvxpy(self) -> cp.Problem:
         """The conic form, always as a minimisation, in variables with the user's names."""

@@ -7,7 +7,7 @@ from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers import group_lasso, hinge  # noqa: F401  (their stages come first)
 from cvxmetric.solvers.exact.solver import HighPrecision
-from cvxmetric.solvers.registry import amend_auto
+from cvxmetric.solvers.registry import add_solver, amend_auto
 from cvxmetric.solvers.solver import Solver
 
 
@@ -20,5 +20,6 @@ def _with_fallback(problem: Problem, stages: Sequence[Solver]) -> Sequence[Solve
     return [*kept, HighPrecision()]
 
 
-amend_auto(MetricStep, _with_fallback)
-amend_auto(GroupLasso, _with_fallback)
+for _kind in (MetricStep, GroupLasso):
+    amend_auto(_kind, _with_fallback)
+    add_solver(_kind, HighPrecision())

@@ -28,6 +28,7 @@ class HighPrecision(Solver):
 
     name = "high-precision"
     iteration_limit = 3000
+    _by_default = False
 
     def accepts(self, problem: Problem) -> bool:
         if isinstance(problem, GroupLasso) and not problem.lam:  # no rounded dual is feasible

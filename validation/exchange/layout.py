@@ -1,8 +1,9 @@
 """Nested values as flat variables, and the layout from which they are put together again.
 
-A layout is JSON. It is null for None, "str", "float", "int" or "bool", a type and a number of axes
-such as "float64:2" for an array, or an object whose "type" is "dict", "list" or "tuple". That has
-the layouts of its "parts", or one for "each" of them if they are numbers or arrays of one sort.
+A layout is JSON. It is null for None, "str", "float", "complex", "int" or "bool", a type and a
+number of axes such as "float64:2" for an array, or an object whose "type" is "dict", "list" or
+"tuple". That has the layouts of its "parts", or one for "each" of them if they are numbers or
+arrays of one sort.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from numpy.typing import NDArray
 
 from cvxmetric.datasets.limits import DEEPEST_NESTING
 
-SCALARS = {"bool": "bool", "int": "int64", "float": "float64"}
+SCALARS = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
+ARRAY_SORT = r"(bool|u?int(?:8|16|32|64)|float(?:16|32|64)|complex128|str):(\d\d?)"
 SEQUENCES = {"list": list, "tuple": tuple}
 HEADER = ("format", "version", "kind", "cvxmetric_version", "cvxmetric_layout", "cvxmetric_module")
 RESERVED = (*HEADER, "file", "allow_pickle")  # the last two are keywords of `numpy.savez`
@@ -67,8 +69,8 @@ class Variables:
                 return None
             case "str":
                 return str(self._single(name, "U", "text"))
-            case "bool" | "int" | "float":
-                number = np.asarray(self._single(name, "biuf", "one number"))
+            case str() if layout in SCALARS:
+                number = np.asarray(self._single(name, "biufc", "one number"))
                 return self._restored(name, number, f"{SCALARS[layout]}:0").item()
             case str():
                 return self._restored(name, self._get(name), layout)
@@ -76,7 +78,7 @@ class Variables:
                 return {key: self.take(_part(name, key), part) for key, part in parts.items()}
             case {"type": "list" | "tuple" as form, "parts": list(parts)}:
                 return SEQUENCES[form](self.take(f"{name}_{k}", p) for k, p in enumerate(parts))
-            case {"type": "list" | "tuple" as form, "each": "bool" | "int" | "float" as each}:
+            case {"type": "list" | "tuple" as form, "each": str(each)} if each in SCALARS:
                 return SEQUENCES[form](self.take(name, f"{SCALARS[each]}:1").tolist())
             case {"type": "list" | "tuple" as form, "each": str(each)}:
                 if isinstance(cell := self.stored.get(self._spelt(name)), list):
@@ -109,14 +111,14 @@ class Variables:
         if isinstance(value, str) and value == value.rstrip():
             return str(value)
         array = np.asarray(value)
-        if array.dtype.kind == "U" or (array.dtype.kind in "iu" and (abs(array) >= 2**53).any()):
+        if array.dtype.kind in "Uc" or (array.dtype.kind in "iu" and (abs(array) >= 2**53).any()):
             raise ValueError(f"a .mat file cannot hold {name} exactly: use .npz")
         # MATLAB's integer types round every result that they touch.
         return array.astype(np.float64) + 1 if _holds_rows(array) else array.astype(np.float64)
 
     def _restored(self, name: str, value: Any, sort: str) -> NDArray[Any]:
-        found = re.fullmatch(r"(bool|u?int(?:8|16|32|64)|float(?:16|32|64)|str):(\d\d?)", sort)
-        kinds = "U" if sort.startswith("str") else "biuf"
+        found = re.fullmatch(ARRAY_SORT, sort)
+        kinds = {"str": "U", "com": "biufc"}.get(sort[:3], "biuf")
         if not (found and isinstance(value, np.ndarray) and value.dtype.kind in kinds):
             raise ValueError(f"damaged: {name!r} is not an array of {sort.partition(':')[0]}")
         like = np.empty((0,) * int(found[2]), dtype=found[1])
@@ -153,12 +155,13 @@ def _sort(name: str, value: Any) -> str:
     if isinstance(value, str):
         return "str"
     array = np.asarray(value)
-    if array.dtype.kind not in "biufU" or (array.dtype.kind == "f" and array.itemsize > 8):
+    is_real = array.dtype.kind in "biuf" and array.itemsize <= 8
+    if not (is_real or array.dtype == np.complex128 or array.dtype.kind == "U"):
         held = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"
         raise ValueError(
-            f"{name} is {held}: only real numbers, text, dense arrays, and lists, tuples and "
+            f"{name} is {held}: only numbers, text, dense arrays, and lists, tuples and "
             "dicts of them can be stored"
         )
     if isinstance(value, np.ndarray) or array.ndim:
         return f"{'str' if array.dtype.kind == 'U' else array.dtype.name}:{array.ndim}"
-    return {"b": "bool", "f": "float"}.get(array.dtype.kind, "int")
+    return {"b": "bool", "f": "float", "c": "complex"}.get(array.dtype.kind, "int")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.datasets.limits import about
-from cvxmetric.formulations.problem import Problem
+from cvxmetric.formulations.problem import Evaluation, Problem
 from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
 from cvxmetric.validation.exchange import classes, version1
 from cvxmetric.validation.exchange.archive import Archive, write_archive
@@ -109,6 +109,8 @@ def solution_in(archive: Archive) -> Solution:
             lines = np.asarray(values[name]).tolist()
             values[name] = tuple(TABLES[name](int(step), *rest) for step, *rest in lines)
         values["status"] = Status(values["status"])
+        if "upper_bound" not in values and "rounding" in values and not values["violation"]:
+            values["upper_bound"] = Evaluation(values["objective"], 0.0, values["rounding"]).upper
         return Solution(**values)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"damaged: its values do not make a Solution: {error}") from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from cvxmetric.formulations.checks import as_number
 from cvxmetric.formulations.problem import Dual, Finding, Point, Problem
+from cvxmetric.proof.verdict import Outcome
+from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.driver import best_provable, certify
 from cvxmetric.solvers.judge import Certificate, judge
 from cvxmetric.solvers.registry import has_exact_solver
@@ -23,15 +25,16 @@ def assess(problem: Problem, x: Point, dual: Dual | None, tol: float) -> Assessm
     tol = as_number(tol, "tol")
     first = certify(problem, x, dual)
     # `certify` may overstate the error twofold, which near the tolerance would decide the verdict.
-    in_doubt = tol < first.gap + first.relative_rounding and (
-        dual is not None or first.gap <= 2 * tol
-    )
-    if in_doubt and has_exact_solver(problem) and not first.infeasible:
-        ours = best_provable(problem, tol=tol)
-        if ours.faults:
-            raise ValueError(ours.faults[0])
-        if ours.lower_bound > first.lower_bound:
-            return Assessment(replace(certify(problem, x, ours.dual), own_dual=False), tol)
+    is_short = first.figures(tol).outcome(tol) in (Outcome.GAP, Outcome.UPPER)
+    if is_short and (dual is not None or first.gap <= 2 * tol) and has_exact_solver(problem):
+        best = Best(problem, 0.0)
+        score = best.offer_point(x)
+        best.add_run(best_provable(problem, tol=tol))
+        if best.fault:
+            raise ValueError(best.fault)
+        better = best.certificate(score, own_dual=False)
+        if better.figures(tol).width < first.figures(tol).width:
+            return Assessment(better, tol)
     return Assessment(first, tol)
 
 
@@ -63,6 +66,7 @@ class Assessment:
             "status": self.status,
             "tol": self.tol,
             **self._figures(),
+            "to_rounding": self.certificate.to_rounding,
             "bound_from": "answer" if self.certificate.own_dual else "cvxmetric",
             "findings": [vars(finding) for finding in self.findings],
         }
@@ -71,7 +75,7 @@ class Assessment:
     def __str__(self) -> str:
         lines = [repr(self.certificate.problem)]
         for name, figure in self._figures().items():
-            digits = 12 if name in ("objective", "lower_bound") else 3
+            digits = 12 if name in ("objective", "lower_bound", "upper_bound") else 3
             lines.append(f"{name.replace('_', ' '):<14}{figure:.{digits}g}")
             if name == "lower_bound" and self.certificate.own_dual:
                 lines[-1] += " (from the answer's dual)"
@@ -80,16 +84,19 @@ class Assessment:
         return "\n".join(lines)
 
     def _figures(self) -> dict[str, float]:
-        names = ["objective", "lower_bound", "gap", "violation"]
+        names = ["objective", "lower_bound", "upper_bound", "gap", "violation"]
+        names += ["floor"] if self.certificate.floor else []
         names += [] if self.certificate.problem.convex else ["stationarity"]
         return {name: getattr(self.certificate, name) for name in names}
 
     def _conclusion(self) -> str:
         wanted = "proved optimal" if self.certificate.problem.convex else "stationary"
-        return ("PASSED: " if self.passed else "FAILED: ") + {
+        note = ", with linear constraints met to rounding" * self.certificate.to_rounding
+        conclusions = {
             "optimal": f"proved optimal to {self.tol:g}",
             "nearly-feasible": f"within {self.tol:g} of feasible, and of the optimum from below",
             "stationary": f"stationary to {self.tol:g}, which does not prove it optimal",
             "infeasible": "the problem is proved infeasible",
             "missed": f"not {wanted} to {self.tol:g}",
-        }[self.status]
+        }
+        return ("PASSED: " if self.passed else "FAILED: ") + conclusions[self.status] + note
