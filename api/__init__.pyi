@@ -51,8 +51,9 @@ from .validation.conformance.suite import conformance as conformance
 from .validation.cross_check import cross_check as cross_check
 from .validation.exchange.cbf import write_cbf as write_cbf
 from .validation.exchange.models import load_model as load_model
+from .validation.exchange.reading import read_problem as read_problem
+from .validation.exchange.reading import read_sdpa as read_sdpa
 from .validation.exchange.sdpa import write_sdpa as write_sdpa
-from .validation.exchange.sdpa_reader import read_sdpa as read_sdpa
 from .validation.exchange.storage import load_problem as load_problem
 from .validation.exchange.storage import load_solution as load_solution
 from .validation.exchange.storage import save as save

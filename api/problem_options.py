@@ -23,10 +23,10 @@ Class = Annotated[
 
 def is_model(source: str) -> bool:
     """Whether it is an SDPA file or module:function, and so neither data nor a saved problem."""
-    from cvxmetric.validation.exchange.sdpa_reader import SDPA_SUFFIXES
+    from cvxmetric.datasets.problem_files import TEXT_FORMATS, format_suffix
 
     is_function = bool(FUNCTION.fullmatch(source)) and not Path(source).exists()
-    return is_function or source.lower().endswith(SDPA_SUFFIXES)
+    return is_function or format_suffix(source) in TEXT_FORMATS
 
 
 def models(source: str, seed: int = 0) -> dict[str, Problem]:

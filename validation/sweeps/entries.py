@@ -11,10 +11,11 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from cvxmetric.datasets.problem_files import PROBLEM_SUFFIXES, format_suffix
 from cvxmetric.formulations.conic.entry import as_problem, from_cvxpy, is_cvxpy
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.solver import Solver
-from cvxmetric.validation.exchange.sdpa_reader import SDPA_SUFFIXES, read_sdpa
+from cvxmetric.validation.exchange.reading import read_problem
 from cvxmetric.validation.instances.planted import Planted, planted_lasso, planted_step
 from cvxmetric.validation.sweeps.specs import Spec, expand, imported
 
@@ -112,15 +113,17 @@ def _with_arguments(solver: Any, spec: Spec) -> Any:
     return partial(solver, **spec.arguments)
 
 
+def names_a_file(text: str, base: Path = Path()) -> bool:
+    """Whether it is the name of a problem's file. `models:lp.mps` may be a function instead."""
+    is_function = ":" in Path(text).name and not (base / text).exists()
+    return format_suffix(text) in PROBLEM_SUFFIXES and not is_function
+
+
 def _instances(item: Any, base: Path) -> Iterator[Entry]:
     item = from_cvxpy(item) if is_cvxpy(item) else item
-    is_file = isinstance(item, str) and item.lower().endswith((".npz", *SDPA_SUFFIXES))
-    if is_file or isinstance(item, os.PathLike):
-        from cvxmetric.validation.exchange.storage import load_problem
-
+    if isinstance(item, os.PathLike) or (isinstance(item, str) and names_a_file(item, base)):
         name = os.fspath(item)
-        read: Any = read_sdpa if name.lower().endswith(SDPA_SUFFIXES) else load_problem
-        yield Entry(name, read(base / name), Spec(name, {}))
+        yield Entry(name, read_problem(base / name), Spec(name, {}))
     elif isinstance(item, str):
         for spec in expand(item):
             yield Entry(str(spec), _instance(spec, base), spec)
@@ -143,7 +146,7 @@ def _instance(spec: Spec, base: Path) -> Any:
 
     if spec.name not in STEPS and spec.name not in LASSOS:
         raise ValueError(
-            f"unknown instance {spec.name!r}; give module:function, an .npz or .dat-s file, "
+            f"unknown instance {spec.name!r}; give module:function, a problem's file, "
             f"or one of {', '.join([*PLANTERS, *STEPS, *LASSOS])}"
         )
     return partial(instance, spec.name, **spec.arguments)
