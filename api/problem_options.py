@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 FUNCTION = re.compile(r"[^(]+:[A-Za-z_][\w.]*\s*(\(.*)?", re.DOTALL)
 
+FILES = "an MPS, QPS, CBF, SDPA or SeDuMi file, which may be gzipped"
+
 Class = Annotated[
     str | None,
     typer.Option(
@@ -22,11 +24,12 @@ Class = Annotated[
 
 
 def is_model(source: str) -> bool:
-    """Whether it is an SDPA file or module:function, and so neither data nor a saved problem."""
+    """Whether its name alone says that it is a problem. A .mat or .npz file may also be data."""
     from cvxmetric.datasets.problem_files import TEXT_FORMATS, format_suffix
 
-    is_function = bool(FUNCTION.fullmatch(source)) and not Path(source).exists()
-    return is_function or format_suffix(source) in TEXT_FORMATS
+    path = Path(source)
+    is_function = bool(FUNCTION.fullmatch(source)) and not path.exists()
+    return is_function or (format_suffix(path) in TEXT_FORMATS and not path.is_dir())
 
 
 def models(source: str, seed: int = 0) -> dict[str, Problem]:
@@ -44,7 +47,8 @@ def models(source: str, seed: int = 0) -> dict[str, Problem]:
 
 
 def given_problem(source: str, target: str | None, seed: int = 0) -> Problem:
-    """From a saved file, an SDPA file or module:function."""
+    """From a file or module:function. `target` names the class of a saved problem."""
+    from cvxmetric.validation.exchange.reading import read_problem
     from cvxmetric.validation.exchange.storage import load_problem
     from cvxmetric.validation.sweeps.specs import imported
 
@@ -55,6 +59,8 @@ def given_problem(source: str, target: str | None, seed: int = 0) -> Problem:
         if others:
             raise ValueError(f"{source} stands for {len(others) + 1} problems; give one")
         return first
-    if target is not None and ":" not in target:
+    if target is None:
+        return read_problem(source)
+    if ":" not in target:
         raise ValueError(f"--class takes module:Class or file.py:Class, not {target!r}")
-    return load_problem(source, None if target is None else imported(target, Path()))
+    return load_problem(source, imported(target, Path()))

@@ -25,7 +25,7 @@ PROBLEM_SUFFIXES = (*TEXT_FORMATS, ".mat", ".npz")
 class Layout(StrEnum):
     """How the variables of a .mat or .npz file state a problem."""
 
-    SAVED = "something that cvxmetric saved"
+    SAVED = "a problem, a solution or a model that cvxmetric saved"
     SEDUMI = "a conic program in SeDuMi's layout (A or At, b, c, K)"
     SDPT3 = "a conic program in SDPT3's layout (blk, At, C, b)"
     OSQP = "a quadratic program in OSQP's layout (P, q, r, A, l, u)"
@@ -35,20 +35,19 @@ class Layout(StrEnum):
 
 
 # The pairs of a matrix and a vector by which an objective, or else a constraint, is usually given.
-OBJECTIVES = [(matrix, vector) for matrix in "HPQ" for vector in "cfgq"]
+OBJECTIVES = [("H", "f"), ("H", "c"), ("H", "g"), ("P", "q"), ("Q", "c"), ("Q", "f"), ("Q", "q")]
 CONSTRAINTS = [("A", "b"), ("At", "b"), ("Aeq", "beq"), ("Aineq", "bineq"), ("G", "h")]
 CONSTRAINTS += [("A", side) for side in ("l", "u", "rl", "ru")]
 
 
+READERS = (
+    "problems are read by cvxmetric.read_problem, and by the commands check, certify, export and "
+    "bench"
+)
+
+
 class ProblemFileError(ForeignFileError):
     """A data set was asked for, and the file holds an optimisation problem."""
-
-    @classmethod
-    def holding(cls, what: str) -> ProblemFileError:
-        return cls(
-            f"it holds {what}, not a data set; problems are read by cvxmetric.read_problem and by "
-            "the commands check, certify, export and bench"
-        )
 
 
 def is_gzipped(path: str | os.PathLike[str]) -> bool:
@@ -77,24 +76,26 @@ def layout_of(variables: dict[str, Any]) -> Layout | None:
         return Layout.SDPT3
     if names & {"A", "At"} and "b" in names and any(name.startswith("K.") for name in names):
         return Layout.SEDUMI
-    objectives = {
-        matrix + vector
-        for matrix, vector in OBJECTIVES
-        if _fit(named.get(matrix), named.get(vector)) and len(set(named[matrix].shape)) == 1
-    }
-    has_costs = any(_is_vector(named.get(name)) for name in "cfq")
-    has_rows = any(_fit(named.get(matrix), named.get(vector)) for matrix, vector in CONSTRAINTS)
-    if not (objectives or (has_costs and has_rows)):
-        return None
     if {"P", "q", "A", "l", "u"} <= names:
         return Layout.OSQP
     if {"c", "A", "rl", "ru"} <= names:
         return Layout.CUTEST
-    return Layout.QUADPROG if "f" in names and objectives <= {"Hf"} else Layout.UNKNOWN
+    has_quadratic = any(_is_quadratic(*map(named.get, pair)) for pair in OBJECTIVES)
+    has_costs = any(_is_vector(named.get(name)) for name in "cfq")
+    has_rows = any(_fit(named.get(matrix), named.get(vector)) for matrix, vector in CONSTRAINTS)
+    if not (has_quadratic or (has_costs and has_rows)):
+        return None
+    # A matrix under another name must not be left out, with only a warning.
+    is_quadprog = "f" in names and not names & {"P", "Q", "G", "At"}
+    return Layout.QUADPROG if is_quadprog else Layout.UNKNOWN
 
 
 def _is_vector(value: Any) -> bool:
     return is_numeric(value) and max(value.shape) == math.prod(value.shape) > 1
+
+
+def _is_quadratic(matrix: Any, vector: Any) -> bool:
+    return _is_vector(vector) and is_numeric(matrix) and matrix.shape == (max(vector.shape),) * 2
 
 
 def _fit(matrix: Any, vector: Any) -> bool:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from cvxmetric.datasets.account import Account
 from cvxmetric.datasets.assembly import Labelled, assemble
@@ -14,6 +15,14 @@ from cvxmetric.datasets.limits import about
 from cvxmetric.datasets.naming import TEXT_SUFFIXES
 from cvxmetric.datasets.numpy_files import read_npz
 from cvxmetric.datasets.options import Options, as_names
+from cvxmetric.datasets.problem_files import (
+    PROBLEM_SUFFIXES,
+    READERS,
+    TEXT_FORMATS,
+    ProblemFileError,
+    format_suffix,
+    layout_of,
+)
 from cvxmetric.datasets.variables import from_variables
 
 # R. Duin, Multiple Features, UCI Machine Learning Repository, doi:10.24432/C5HC70. CC BY 4.0.
@@ -77,7 +86,8 @@ def load(
     Raises
     ------
     ValueError
-        If the source is missing, damaged, too large or ambiguous, or if a value is missing.
+        If the source is missing, damaged, too large or ambiguous, if a value is missing, or if it
+        holds an optimisation problem, which `read_problem` reads.
 
     Warns
     -----
@@ -123,10 +133,24 @@ def _read(path: Path, options: Options, account: Account) -> Labelled:
     if suffix == ".mat":
         from cvxmetric.datasets.matlab import read_mat
 
-        return from_variables(read_mat(path, account), options, account)
+        return _from_variables(read_mat(path, account), options, account)
     if suffix == ".npz":
         options = replace(options, samples=options.samples or "rows")
-        return from_variables(read_npz(path), options, account)
-    raise ValueError(
-        "unknown kind of file: give a .mat, .npz, .csv, .tsv or .txt file, or a folder of CSV files"
-    )
+        return _from_variables(read_npz(path), options, account)
+    wanted = "give a .mat, .npz, .csv, .tsv or .txt file, or a folder of CSV files"
+    if format_suffix(path) in TEXT_FORMATS:
+        raise ProblemFileError(
+            f"by its name it holds a problem in the {TEXT_FORMATS[format_suffix(path)]} format, "
+            f"not a data set; {READERS}. For data, {wanted}"
+        )
+    if format_suffix(path) in PROBLEM_SUFFIXES:
+        raise ProblemFileError(f"if it holds a data set, unpack it; packed {READERS}")
+    raise ValueError(f"unknown kind of file: {wanted}")
+
+
+def _from_variables(variables: dict[str, Any], options: Options, account: Account) -> Labelled:
+    """Whoever names the labels knows that it is a data set, whatever its variables are called."""
+    layout = layout_of(variables) if options.labels is None else None
+    if layout is not None:
+        raise ProblemFileError(f"it holds {layout}, not a data set; {READERS}")
+    return from_variables(variables, options, account)

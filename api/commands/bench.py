@@ -25,13 +25,17 @@ def _flag(metavar: str, text: str, *names: str, default: Any = False) -> Any:
 
 def command(
     file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help="A TOML file. Flags override it.")
+        Path | None,
+        typer.Argument(
+            metavar="FILE", help="A TOML file, which flags override, or a problem's file."
+        ),
     ] = None,
     instances: Annotated[
         list[str] | None,
         _flag(
             "A,B",
-            "Names, 'planted-step(d=5, pairs=[100, 1000])', .npz files or module:function.",
+            "Names, 'planted-step(d=5, pairs=[100, 1000])', module:function, or files: "
+            "ours, MPS, QPS, CBF, SDPA or SeDuMi.",
             "--instance",
             "--instances",
             default="step-S,lasso-S",
@@ -73,12 +77,16 @@ def command(
     """
     from cvxmetric.validation.curves import as_rates
     from cvxmetric.validation.plots import require_figure_format
-    from cvxmetric.validation.sweeps.entries import instance_entries, solver_entries
+    from cvxmetric.validation.sweeps.entries import instance_entries, names_a_file, solver_entries
     from cvxmetric.validation.sweeps.settings_file import read_settings
     from cvxmetric.validation.sweeps.sweep import sweep
 
+    listed = _split(instances)
+    if file is not None and names_a_file(str(file)):
+        listed = [str(file), *(listed or [])]
+        file = None
     flags = {
-        "instances": _split(instances),
+        "instances": listed,
         "solvers": _split(solvers),
         "seeds": _seeds(seeds),
         "tol": tol,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from cvxmetric import data_options as reading
-from cvxmetric.problem_options import Class, given_problem
+from cvxmetric.problem_options import FILES, Class, given_problem
 
 
 def command(
@@ -18,7 +18,7 @@ def command(
         str,
         typer.Argument(
             metavar="PROBLEM",
-            help="The .npz or .mat file that export wrote, an SDPA file, or module:function for "
+            help=f"The .npz or .mat file that export wrote, {FILES}, or module:function for "
             "a function that returns a problem, such as a cvxpy.Problem.",
         ),
     ],

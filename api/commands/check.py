@@ -1,4 +1,4 @@
-"""cvxmetric check: pose problems on a data set and cross-check every solver."""
+"""cvxmetric check: pose problems on a data set, or read one, and cross-check every solver."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import typer
 
 from cvxmetric import data_options as reading
 from cvxmetric.figure_options import Every, Rates, parsed_rates
-from cvxmetric.problem_options import is_model, models
+from cvxmetric.problem_options import FILES, is_model, models
 
 if TYPE_CHECKING:
     from cvxmetric.datasets import Dataset
@@ -51,7 +51,8 @@ def command(
         typer.Argument(
             metavar="DATA",
             help="A .mat, .npz or CSV file, a folder of CSV files, or 'handwritten'. Or a problem: "
-            "an SDPA file, or module:function for a function that returns a cvxpy.Problem.",
+            f"{FILES}, one that export wrote, or module:function for a function that returns a "
+            "cvxpy.Problem.",
         ),
     ] = "handwritten",
     problem: Annotated[
@@ -118,10 +119,10 @@ def command(
     encoding: reading.Encoding = None,
     missing_views: reading.MissingViews = False,
 ) -> None:
-    """Pose both convex problems on DATA and cross-check every solver against a proved bound."""
+    """Cross-check every solver against a proved bound, on DATA's two problems or on a given one."""
     from cvxmetric.validation.cross_check import cross_check
     from cvxmetric.validation.cross_check_report import plot_reports
-    from cvxmetric.validation.instances.from_data import completed, lasso_from_data, step_from_data
+    from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data
     from cvxmetric.validation.plots import require_plot_path
     from cvxmetric.validation.true_errors import TrueErrors, require_exact
 
@@ -130,17 +131,17 @@ def command(
     exponents, tols = parsed_rates(rates) or [], _tolerances(_listed(own_tols))
     if methods and problem:
         raise ValueError("give --method or --problem, not both")
-    if digits is not None and (methods or is_model(data)):
+    reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
+    dataset = None if is_model(data) else _data_set(data, reader)
+    if digits is not None and (methods or dataset is None):
         raise ValueError(
             "--digits is for the M-step and the group lasso, not for --method or a model"
         )
-    if is_model(data):
+    if dataset is None:
         _refuse_posing_flags(context)
-        with _printing_to_stderr():
+        with _printing_to_stderr(), reading.warnings_as_notes():
             problems = models(data, seed)
     else:
-        reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
-        dataset = completed(reading.load_data(data, *reader))
         problems = _method_problems(_listed(methods), dataset, seed)
         if not methods and problem is not Kind.LASSO:
             C = 1000 / max(pairs, 1) if C is None else C
@@ -189,6 +190,17 @@ def command(
     if plot is not None:
         plot_reports(list(reports.values()), plot, rates=exponents)
     raise typer.Exit(0 if passed else 1)
+
+
+def _data_set(data: str, reader: tuple[Any, ...]) -> Dataset | None:
+    """None if the file turns out to hold a problem."""
+    from cvxmetric.datasets.problem_files import ProblemFileError
+    from cvxmetric.validation.instances.from_data import completed
+
+    try:
+        return completed(reading.load_data(data, *reader))
+    except ProblemFileError:
+        return None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import typer
 
 import cvxmetric as cm
 from cvxmetric import data_options as reading
-from cvxmetric.problem_options import Class, given_problem, is_model
+from cvxmetric.problem_options import FILES, Class, given_problem, is_model
 
 if TYPE_CHECKING:
     from cvxmetric.formulations.problem import Problem
@@ -42,7 +42,7 @@ def command(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A named instance such as step-S or lasso-M, a saved problem, an SDPA file, "
+            help=f"A named instance such as step-S or lasso-M, a saved problem, {FILES}, "
             "module:function, or, with --problem or --method, DATA: a .mat, .npz or CSV file, a "
             "folder of CSV files, or 'handwritten'.",
         ),
@@ -97,7 +97,8 @@ def command(
     elif problem is not None:
         posed = _posed(problem, _complete_data(source, reader), seed, **shaping)
     else:
-        with redirect_stdout(sys.stderr):  # a user's function may print
+        # A user's function may print.
+        with redirect_stdout(sys.stderr), reading.warnings_as_notes():
             posed = _existing(source, seed, kind)
     # A format that refuses the problem does so before any file is written.
     for path in sorted(files, key=lambda path: -list(WRITERS).index(path.suffix.lower())):

@@ -118,7 +118,8 @@ def _form(c: Array, offset: float, blocks: Sequence[Block]) -> tuple[ConicForm, 
     fields = (np.broadcast_arrays(*map(np.atleast_1d, block[2:])) for block in blocks)
     kinds, sizes, owners, alphas = map(np.concatenate, zip(*fields, strict=True))
     kinds, sizes, owners = (part.astype(np.intp) for part in (kinds, sizes, owners))
-    kinds[(sizes == 1) & (kinds != Kind.ZERO)] = Kind.NONNEGATIVE
+    # The smallest cones only give their rows a sign.
+    kinds[(sizes == 1 + (kinds == Kind.ROTATED)) & (kinds != Kind.ZERO)] = Kind.NONNEGATIVE
     rows = np.argsort(np.repeat(kinds, sizes), kind="stable")
     A = sparse.vstack([sparse.csr_array(block.A) for block in blocks], format="csr")[rows]
     A.eliminate_zeros()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from decimal import MAX_PREC, Context, Decimal
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,8 +37,13 @@ def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
         the upper triangle. A maximisation stays one.
     path : str or path
         A failure leaves it as it was. The version is the lowest that has the cones.
+
+    Raises
+    ------
+    ValueError
+        If the problem is not convex, or is a geometric program.
     """
-    form, maximised = form_of(problem)
+    form, maximised, caveats = form_of(problem)
     count, sign = len(form.c), -1.0 if maximised else 1.0
     version = max([1, *(since for kind, since in VERSIONS.items() if kind in form.kinds)])
     is_psd = form.kinds == Kind.SEMIDEFINITE
@@ -47,10 +53,11 @@ def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
     rows[first], rows[first + 2] = rows[first + 2], rows[first]  # CBF's has the bound first
     alphas = np.unique(form.alphas[form.kinds == Kind.POWER])
     with atomic(path) as scratch, scratch.open("w", newline="\n") as stream:
+        stream.writelines(f"# {caveat}\n" for caveat in caveats)
         stream.write(f"VER\n{version}\n")
         if len(alphas):
             stream.write(f"\nPOWCONES\n{len(alphas)} {2 * len(alphas)}\n")
-            stream.writelines(f"2\n{alpha}\n{1 - alpha}\n" for alpha in alphas.tolist())
+            stream.writelines(f"2\n{alpha}\n{_complement(alpha)}\n" for alpha in alphas.tolist())
         stream.write(f"\nOBJSENSE\n{'MAX' if maximised else 'MIN'}\n\nVAR\n{count} 1\nF {count}\n")
         _section(stream, "PSDCON", sides(form)[is_psd])
         if cones := _cones(form, alphas):
@@ -69,6 +76,11 @@ def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
         _section(stream, "HCOORD", block[at], H.col, j[at], i[at], H.data)
         at = held[constant]
         _section(stream, "DCOORD", block[at], j[at], i[at], form.b[at])
+
+
+def _complement(alpha: float) -> Decimal:
+    """1 - alpha in decimals, so that the two weights sum to exactly 1 as they are written."""
+    return Context(prec=MAX_PREC).subtract(1, Decimal(repr(alpha)))
 
 
 def _cones(form: ConicForm, alphas: Any) -> list[tuple[str, int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,28 +20,42 @@ from cvxmetric.proof.conic.cones import Kind
 
 MOST_COEFFICIENTS = 30_000_000  # about 1 GB of text
 LINES_AT_ONCE = 50_000
+ROUNDED_FACTOR = "A singular quadratic form is held as a rounded factor, so the optimum may differ."
+RELAXATION = "The model is not proved convex, so this may be only a relaxation of it."
 
 
-def form_of(problem: Any) -> tuple[ConicForm, bool]:
-    """The conic form, and whether it minimises minus what the problem maximises.
+class Written(NamedTuple):
+    """What a file is to hold."""
 
-    The papers' two problems have layouts of their own, which docs/other-languages.md fixes.
-    """
+    form: ConicForm
+    maximised: bool = False  # the form minimises minus what the problem maximises
+    caveats: tuple[str, ...] = ()  # where the form is not quite the problem, for a comment
+
+
+def form_of(problem: Any) -> Written:
+    """The papers' two problems have layouts of their own, which docs/other-languages.md fixes."""
     if type(problem) is MetricStep:
-        return step_form(problem), False
+        return Written(step_form(problem))
     if type(problem) is GroupLasso:
-        return lasso_form(problem), False
+        return Written(lasso_form(problem))
     if isinstance(problem, Problem) and not isinstance(problem, ConicProblem):
         if not problem.convex:
             raise ValueError(f"only a convex problem has cones, not a {type(problem).__name__}")
         refuse_large_reference(problem, "write the problem's data as .npz or .mat instead")
         conic = from_cvxpy(problem.to_cvxpy())
-        form, maximised = conic.form, False  # like its `objective`, whatever is declared
+        maximised = False  # like its `objective`, whatever is declared
     else:
         conic = problem if isinstance(problem, ConicProblem) else from_cvxpy(problem)
-        form, maximised = conic.form, conic.maximised
-    _refuse_large(form.A.nnz)
-    return form, maximised
+        maximised = conic.maximised
+    if conic.variables.is_logarithmic:
+        raise ValueError(
+            "a geometric program has cones only in the logarithms of its variables and objective, "
+            "so the file would have another optimum: write it as .npz or .mat instead"
+        )
+    _refuse_large(conic.form.A.nnz)
+    caveats = [] if conic.has_lower_bounds else [ROUNDED_FACTOR]
+    caveats += [] if conic.model.is_dcp else [RELAXATION]
+    return Written(conic.form, maximised, tuple(caveats))
 
 
 def with_row(form: ConicForm, row: Any, constant: float) -> ConicForm:

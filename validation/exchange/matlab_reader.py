@@ -28,6 +28,7 @@ from cvxmetric.validation.exchange.assembly import (
 
 INFINITE = 1e20  # how the published sets of quadratic programs write infinity
 INTEGER_MARKS = ("intcon", "integrality", "K.int", "K.bin")
+OBJECTIVE_NAMES = {Layout.OSQP: ("P", "q"), Layout.CUTEST: ("Q", "c"), Layout.QUADPROG: ("H", "f")}
 SIZE_NAMES = ("m", "n")  # under which files repeat the shape of A
 
 
@@ -163,8 +164,8 @@ def _sizes(space: Workspace, name: str) -> Indices:
 def _sedumi_rows(space: Workspace, length: int) -> sparse.csr_array:
     """c' above A. SeDuMi takes either shape under either name, so a name settles only a square."""
     name, costs = space.which("A", "At"), space.which("c", "C")
-    shape = getattr(space.left[name], "shape", ())
-    is_transposed = shape[:1] == (length,) and (shape[-1] != length or name == "At")
+    shape = getattr(space.left[name], "shape", None) or (0, 0)
+    is_transposed = shape[0] == length and (shape[-1] != length or name == "At")
     A = space.matrix(name, length, is_transposed)
     if costs not in space.left:
         raise ValueError("it has A, b and K as SeDuMi's files have, but no c")
@@ -203,13 +204,9 @@ def _shared_columns(rows: sparse.csr_array, places: Indices) -> tuple[Indices, A
 
 def _quadratic(space: Workspace, layout: Layout, account: Account) -> ConicProblem:
     """min x'Q x / 2 + c'x + r, with bounds on x and on the rows of each matrix."""
-    hessian, costs = {Layout.OSQP: "Pq", Layout.CUTEST: "Qc", Layout.QUADPROG: "Hf"}[layout]
+    hessian, costs = OBJECTIVE_NAMES[layout]
     c = space.vector(costs)
-    Q = space.matrix(hessian, len(c))
-    if Q.shape[0] not in (0, len(c)):
-        raise ValueError(f"{hessian} must be square, and it is {_spelt(Q.shape)}")
-    if layout is Layout.OSQP and not sparse.tril(Q, -1).count_nonzero():
-        Q = Q + sparse.triu(Q, 1).T  # OSQP reads only the upper triangle
+    Q = _hessian(space, hessian, len(c), layout)
     offset = space.vector("r", 1, 0.0).item() if layout is Layout.OSQP else 0.0
 
     names: list[str] = []
@@ -227,6 +224,20 @@ def _quadratic(space: Workspace, layout: Layout, account: Account) -> ConicProbl
     bounds = space.vector("lb", len(c), -np.inf), space.vector("ub", len(c), np.inf)
     variables = Variables.vector(*with_infinities(*bounds, INFINITE, account))
     return assembled(Objective(c, offset, Q), blocks, names, variables)
+
+
+def _hessian(space: Workspace, name: str, count: int, layout: Layout) -> sparse.csr_array:
+    Q = space.matrix(name, count)
+    if Q.shape[0] not in (0, count):
+        raise ValueError(f"{name} must be square, and it is {_spelt(Q.shape)}")
+    above, below = sparse.triu(Q, 1), sparse.tril(Q, -1)
+    if layout is Layout.OSQP and not below.count_nonzero():
+        return Q + above.T if Q.shape[0] else Q  # OSQP reads only the upper triangle
+    if bool(above.count_nonzero()) != bool(below.count_nonzero()):
+        raise ValueError(
+            f"{name} is triangular, which programs read in two ways: make it symmetric"
+        )
+    return Q
 
 
 def _constraint_names(space: Workspace, layout: Layout) -> list[tuple[str, str, str]]:

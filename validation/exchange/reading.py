@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cvxmetric.datasets.account import Account
-from cvxmetric.datasets.limits import ForeignFileError, RefusedError, parsing, require_file
+from cvxmetric.datasets.limits import ForeignFileError, about, parsing, require_file
 from cvxmetric.datasets.problem_files import (
     PROBLEM_SUFFIXES,
     TEXT_FORMATS,
@@ -18,6 +18,7 @@ from cvxmetric.datasets.problem_files import (
     is_gzipped,
     layout_of,
 )
+from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.exchange.archive import read_variables
@@ -96,7 +97,10 @@ def read_sdpa(path: PathLike) -> ConicProblem:
 def _from_text(text: str, suffix: str, account: Account) -> ConicProblem:
     if suffix in (".mps", ".qps"):
         return parse_mps(text, account)
-    return parse_cbf(text) if suffix == ".cbf" else parse_sdpa(text, suffix == ".dat")
+    if suffix == ".dat":
+        with about("read as SDPA, by its name"):  # tables of data are named so too
+            return parse_sdpa(text, may_be_dense=True)
+    return parse_cbf(text) if suffix == ".cbf" else parse_sdpa(text)
 
 
 def _from_variables(path: Path, account: Account) -> Problem:
@@ -115,7 +119,7 @@ def _from_variables(path: Path, account: Account) -> Problem:
 @contextmanager
 def _unpacked(path: Path) -> Iterator[Path]:
     """The file, or a scratch copy of what it packs. Any ValueError begins with the file's name."""
-    plain = path
+    plain = path = path.expanduser()
     try:
         require_file(path)
         if not is_gzipped(path):
@@ -126,7 +130,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
             _unpack(path, plain)
             yield plain
     except ValueError as error:
-        kind = type(error) if isinstance(error, ForeignFileError | RefusedError) else ValueError
+        kind = type(error) if isinstance(error, ForeignFileError | TooLargeError) else ValueError
         raise kind(f"{path}: {str(error).removeprefix(f'{plain}: ')}") from None
 
 
@@ -138,4 +142,4 @@ def _unpack(packed: Path, plain: Path) -> None:
             if not chunk:
                 return
             target.write(chunk)
-    raise RefusedError(f"too large: it unpacks to more than {MOST_BYTES:,} bytes")
+    raise TooLargeError(f"it unpacks to more than {MOST_BYTES:,} bytes")

@@ -45,7 +45,8 @@ def write_sdpa(problem: Problem | cp.Problem, path: PathLike) -> None:
     Raises
     ------
     ValueError
-        If the problem has exponential or power cones, which `write_cbf` can hold.
+        If the problem has exponential or power cones, which `write_cbf` can hold, or is a
+        geometric program.
 
     Notes
     -----
@@ -53,7 +54,7 @@ def write_sdpa(problem: Problem | cp.Problem, path: PathLike) -> None:
     is diagonal and holds the linear rows, an equality as two. A constant in the objective is the
     cost of one more variable, whose optimum is 1.
     """
-    form, maximised = form_of(problem)
+    form, maximised, caveats = form_of(problem)
     for kind in (Kind.EXPONENTIAL, Kind.POWER):
         if kind in form.kinds:
             raise ValueError(f"SDPA cannot hold this problem's {kind.name.lower()} cones; CBF can")
@@ -64,6 +65,7 @@ def write_sdpa(problem: Problem | cp.Problem, path: PathLike) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="\n") as stream:
         if maximised:
             stream.write('"The minimum of this problem is minus the maximum that was asked for.\n')
+        stream.writelines(f'"{caveat}\n' for caveat in caveats)
         stream.write(f"{len(form.c)}\n{len(block_sides)}\n")
         stream.writelines(" ".join(map(str, row.tolist())) + "\n" for row in (block_sides, form.c))
         # Each line is: matrix, block, row, column, value.
