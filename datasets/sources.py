@@ -19,6 +19,7 @@ from cvxmetric.datasets.problem_files import (
     PROBLEM_SUFFIXES,
     READERS,
     TEXT_FORMATS,
+    Layout,
     ProblemFileError,
     format_suffix,
     layout_of,
@@ -149,8 +150,9 @@ def _read(path: Path, options: Options, account: Account) -> Labelled:
 
 
 def _from_variables(variables: dict[str, Any], options: Options, account: Account) -> Labelled:
-    """Whoever names the labels knows that it is a data set, whatever its variables are called."""
-    layout = layout_of(variables) if options.labels is None else None
-    if layout is not None:
+    layout = layout_of(variables)
+    # Views may happen to have a problem's shapes and names. Naming the labels settles that.
+    is_overruled = layout in (Layout.UNKNOWN, Layout.SAVED) and options.labels is not None
+    if layout is not None and not is_overruled:
         raise ProblemFileError(f"it holds {layout}, not a data set; {READERS}")
     return from_variables(variables, options, account)

@@ -45,6 +45,11 @@ class Sections:
     sides: dict[str, Indices] = field(default_factory=dict)  # of PSDVAR and PSDCON
     tables: dict[str, Table] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        scalars = sum(cone.size for cones in self.cones.values() for cone in cones)
+        return scalars + sum(triangle_sizes(sides).sum() for sides in self.sides.values())
+
     def table(self, keyword: str) -> Table:
         empty = Table(np.empty((0, len(COORDINATES[keyword]))), np.empty(0, dtype=np.intp))
         return self.tables.get(keyword, empty)
@@ -62,6 +67,7 @@ def read_sections(text: str) -> Sections:
             raise ValueError(f"line {line}: {keyword} occurs twice")
         seen.add(keyword)
         _read_section(found, keyword, line, lines)
+    refuse_large(found.size, "variables and rows")
     if "OBJSENSE" not in seen:
         raise ValueError("it has no OBJSENSE")
     return found
@@ -141,7 +147,7 @@ def _exponents(lines: Lines, keyword: str) -> list[tuple[Fraction, ...]]:
 
 def _cones(lines: Lines, keyword: str, found: Sections) -> list[Cone]:
     total, count = _counts(lines, 2, keyword)
-    refuse_large(total, "variables" if keyword == "VAR" else "rows")
+    refuse_large(total, f"entries in {keyword}")
     texts, numbers = lines.take(count, f"the last of the {count:,} cones of {keyword}")
     known: dict[str, Cone] = {}  # most lines repeat an earlier one
     for text, line in zip(texts, numbers.tolist(), strict=True):

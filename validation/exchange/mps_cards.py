@@ -95,6 +95,8 @@ def _deck(lines: list[str], is_fixed: bool) -> Deck:
         words = text.split()
         if not words or text[0] == "*":
             continue
+        if section == "ENDATA":
+            raise ValueError(f"line {line}: there is more after ENDATA")
         # The free format lets a card begin in the first column, and a set is often called RHS.
         is_header = not text[0].isspace() and (
             len(words) == 1 or words[0].upper() in SECTIONS - FIELDS.keys()

@@ -5,20 +5,11 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
+from problem_files import DENSE_SDPA, write
+from problem_files import SDPA as CLEAN
 
 import cvxmetric as cm
 
-# min x + y with [x 1; 1 y] PSD and x >= 2: the optimum is 2.5.
-CLEAN = """2
-2
-2 -1
-1 1
-0 1 1 2 -1
-0 2 1 1 2
-1 1 1 1 1
-1 2 1 1 1
-2 1 2 2 1
-"""
 HEADER, ENTRIES = CLEAN[:13], CLEAN[13:]
 AS_SAVED = {
     "manual": '"A title\n* a note\n2 = mDIM\n2 = nBLOCK\n(2, -1) = bLOCKsTRUCT\n{+1.0, +1.0}\n'
@@ -83,12 +74,42 @@ def test_a_file_as_people_save_it_is_the_same_problem(read, form):
         (CLEAN + "0 1 2 1 5", "line 10: an earlier line has the same entry"),
         (CLEAN + "*INTEGER\n*1", "line 10 begins a section of constraints that are not convex"),
         ("1\n1\n-2\n1\n1 1 1 2 1", "off the diagonal"),
-        ("1\n1\n1000000000\n1\n1 1 1 1 1", "more than 30,000,000 entries"),
+        ("1\n1\n1000000000\n1\n1 1 1 1 1", "entries in its blocks, and the limit is 5,000,000"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_line(read, text, message):
     with pytest.raises(ValueError, match=f"p.dat-s.*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("reader", [cm.read_sdpa, cm.read_problem])
+@pytest.mark.parametrize("text", [DENSE_SDPA, CLEAN], ids=["dense", "sparse"])
+def test_a_file_named_dat_is_dense_or_sparse(read, tmp_path, reader, text):
+    assert_equal(reader(write(tmp_path / "p.dat", text)).arguments(), read(CLEAN).arguments())
+
+
+def test_a_dense_file_with_five_numbers_a_line_is_dense(tmp_path):
+    problem = cm.read_problem(write(tmp_path / "p.dat", "1\n1\n-5\n1\n1 1 1 1 2\n1 1 1 1 1\n"))
+    assert_equal(problem.form.b, [-1, -1, -1, -1, -2])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("{-1, 0}", "{0, 0}", "block 1 of matrix 0 is not symmetric"),
+        ("{0} }", "", "its 3 dense matrices need 15 numbers, and it has 14"),
+        ("{2}", "{two}", "line 7 has the word 'two'"),
+    ],
+)
+def test_a_faulty_dense_file_is_refused(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        cm.read_problem(write(tmp_path / "p.dat", DENSE_SDPA.replace(old, new)))
+
+
+def test_read_sdpa_takes_any_name(read, tmp_path):
+    assert_equal(
+        cm.read_sdpa(write(tmp_path / "p.txt", CLEAN)).arguments(), read(CLEAN).arguments()
+    )
 
 
 def test_the_commands_read_it(run):
