@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted([*DOCS.glob("*.md"), *DOCS.glob("methods/*.md")])]
+    for path in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 }
 PROGRAMS = {
     path.relative_to(ROOT).as_posix().removeprefix("docs/"): "\n".join(blocks)
@@ -37,11 +37,14 @@ def test_links_lead_somewhere():
     assert not [(page.name, to.name) for page in PAGES for to in links(page) if not to.exists()]
 
 
-def test_each_method_has_a_page_with_its_formula_and_its_declaration():
-    pages = [DOCS / "methods" / f"{name.lower()}.md" for name in METHODS]
-    assert set(pages) <= links(DOCS / "methods.md")
-    assert all("```math" in PAGES[page] for page in pages)
-    shown = [{to for to in links(page) if to.suffix == ".py"} for page in pages]
+def test_each_method_has_a_section_with_its_formula_and_its_declaration():
+    text = PAGES[DOCS / "methods.md"] + PAGES[DOCS / "comparison-methods.md"]
+    sections = {part.split("\n")[0].replace("-", ""): part for part in text.split("\n## ")}
+    assert all("```math" in sections[name] for name in METHODS)
+    shown = [
+        {ROOT / to for to in re.findall(r"\]\(\.\./(\S+\.py)\)", sections[name])}
+        for name in METHODS
+    ]
     assert all(shown)
     declarations = set(ROOT.glob("formulations/*/*declaration.py"))
     of_no_method = {

@@ -2,10 +2,9 @@
 
 import re
 
-# The pages that have a menu, and where in them its entries are: at the start of a table's row.
-MENUS = ("index", "methods")
-ENTRY = re.compile(r"^\| \[([^]]+)\]\(([\w/-]+)\.md\)", re.MULTILINE)
-SECTION = re.compile(r"^(?=## )", re.MULTILINE)
+# The menu's entries are the links that begin a row of one of the index's tables.
+ENTRY = re.compile(r"^\| \[([^]]+)\]\(([\w-]+)\.md\)", re.MULTILINE)
+SECTION = re.compile(r"^(?=##+ )", re.MULTILINE)
 SOURCE_LINK = re.compile(r"^\[`(.+\.py)`\]\((.+\.py)\)$", re.MULTILINE)
 
 MENU = """
@@ -35,10 +34,10 @@ BESIDE = """{heading}
 {rest}"""
 
 
-def with_menu(section, captioned):
+def with_menu(section):
     if not (entries := ENTRY.findall(section)):
         return section
-    caption = ":caption: " + section.splitlines()[0].lstrip("# ") if captioned else ""
+    caption = ":caption: " + section.splitlines()[0].lstrip("# ")
     lines = "\n".join(f"{title} <{page}>" for title, page in entries)
     return section + MENU.format(caption=caption, entries=lines)
 
@@ -54,9 +53,9 @@ def with_declaration(section):
 
 def rewrite(app, page, source):
     sections = SECTION.split(source[0])
-    if page in MENUS:
-        source[0] = "".join(with_menu(section, page == "index") for section in sections)
-    elif page.startswith("methods/"):
+    if page == "index":
+        source[0] = "".join(map(with_menu, sections))
+    elif SOURCE_LINK.search(source[0]):
         source[0] = "---\nhide-toc: true\n---\n" + "".join(map(with_declaration, sections))
 
 

@@ -1,4 +1,4 @@
-"""Fitted estimators as .npz files, without pickle or training data. See docs/models.md."""
+"""Fitted estimators as .npz files, without pickle or training data. See docs/estimators.md."""
 
 from __future__ import annotations
 
