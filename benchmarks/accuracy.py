@@ -2,8 +2,9 @@
 
     python benchmarks/accuracy.py --data FOLDER --jobs 2
 
-The tables are those of docs/results.md: the poster's methods tuned on its three sets, every method
-with its defaults on those, and HM3L and MT-SRML beside the rivals on each .npz file in the folder.
+The tables are: the poster's methods tuned on its three sets, every method with its defaults on
+those, and HM3L and MT-SRML beside the rivals on each .npz file in the folder. docs/results.md has
+those with the defaults. A cell is the mean and the sample standard deviation over the splits.
 Each split's result is stored as it finishes, so a run that is interrupted goes on where it stopped.
 Fit times are CPU seconds on one thread.
 """
@@ -101,7 +102,8 @@ class Results:
         if not (scores := list(self.scores(cell).values())):
             return "failed" if self.trials(cell) else "not run"
         short = f" ({len(scores)} splits)" if len(scores) < self.splits else ""
-        return f"{np.mean(scores):.3f} ± {np.std(scores):.3f}{short}"
+        deviation = f" ± {statistics.stdev(scores):.3f}" if len(scores) > 1 else ""
+        return f"{np.mean(scores):.3f}{deviation}{short}"
 
     def cost(self, cell: Cell) -> str:
         """The median fit time, with the statuses and the largest proved gap."""

@@ -11,9 +11,9 @@ import cvxmetric as cm
 PEERS = ("scs", "clarabel")
 
 
-def from_arrays(step, solver):
+def from_arrays(step, solver, cap=None):
     fresh = cm.MetricStep(step.views, step.pairs, step.labels, C=step.C)
-    return cm.solve(fresh, solver)
+    return cm.solve(fresh, solver, max_time=cap)
 
 
 def cell(seconds, solution):
@@ -23,17 +23,19 @@ def cell(seconds, solution):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("instances", nargs="*", default=["step-M", "step-M-tight", "step-L"])
-    names = parser.parse_args().instances
+    parser.add_argument("--cap", type=float, help="seconds for one run")
+    options = parser.parse_args()
     warnings.simplefilter("ignore", cm.ConvergenceWarning)
     for solver in ("auto", *PEERS):  # imports are not timed
         from_arrays(cm.instance("step-S"), solver)
 
     columns = ["instance", "auto", "pdhg", *PEERS, "faster peer / auto", "scs / pdhg"]
     print_header("M-step: seconds to a proved 1e-6", columns)
-    for name in names:
+    for name in options.instances:
         step = cm.instance(name)
-        repeats = {"auto": 7, "pdhg": 3} | dict.fromkeys(PEERS, 1)
-        runs = {s: timed(partial(from_arrays, step, s), n) for s, n in repeats.items()}
+        repeats = {"auto": 7} | dict.fromkeys(("pdhg", *PEERS), 1)
+        solve = partial(from_arrays, step, cap=options.cap)
+        runs = {solver: timed(partial(solve, solver), n) for solver, n in repeats.items()}
         seconds = {solver: run[0] for solver, run in runs.items()}
         print_row(
             name,

@@ -65,6 +65,11 @@ def areas(data, seed, names, python):
         yield area
 
 
+def summary(areas):
+    """The mean, and the sample standard deviation if there are several splits."""
+    return f"{areas.mean():.3f}" + (f" ± {areas.std(ddof=1):.3f}" if len(areas) > 1 else "")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", nargs="*", default=["handwritten"])
@@ -79,7 +84,7 @@ def main():
     ]
     print_header("Held-out verification AUC", ["method", *(Path(s).stem for s in options.data)])
     for name, row in zip(options.methods, np.moveaxis(table, 2, 0), strict=True):
-        print_row(name, *(f"{found.mean():.3f} ± {found.std():.3f}" for found in row))
+        print_row(name, *map(summary, row))
 
 
 if __name__ == "__main__":
