@@ -108,10 +108,8 @@ class Proof:
     def decimals(self, digits: int) -> tuple[str, str]:
         """The two bounds with this many significant digits, rounded outwards."""
         digits = as_count(digits, "digits")
-        lower, upper = (b if isinstance(b, Fraction) else None for b in (self.lower, self.upper))
-        return checker.shown(lower, digits, ROUND_FLOOR), checker.shown(
-            upper, digits, ROUND_CEILING
-        )
+        lower = checker.shown(self.lower, digits, ROUND_FLOOR)
+        return lower, checker.shown(self.upper, digits, ROUND_CEILING)
 
     def save(self, path: PathLike) -> None:
         """Write the proof file, with the problem's data, that `cvxmetric verify` checks."""
