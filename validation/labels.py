@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 
-from cvxmetric.solvers.tables import printable
-
 MARKED = re.compile(r"\\\((.+?)\\\)")
 LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -23,6 +21,11 @@ LATEX = str.maketrans(
         "±": r"$\pm$",
     }
 )
+
+
+def printable(text: str) -> str:
+    """One line, with nothing in it that would control a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def has_mathematics(label: str) -> bool:

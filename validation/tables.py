@@ -1,24 +1,18 @@
-"""The one way from a result to a printed table, a pandas frame, CSV, HTML and LaTeX."""
+"""The one way from a result to a printed table, a pandas frame, CSV, HTML, LaTeX and JSON."""
 
 from __future__ import annotations
 
 import html
+import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from cvxmetric.solvers.tables import (  # noqa: F401
-    json_ready,
-    json_text,
-    number,
-    plain_text,
-    printable,
-)
 from cvxmetric.validation.files import PathLike, atomic
-from cvxmetric.validation.labels import for_latex
+from cvxmetric.validation.labels import for_latex, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -182,6 +176,26 @@ def write_text(path: PathLike | None, text: str) -> str:
     return text
 
 
+def json_text(document: Any) -> str:
+    return json.dumps(json_ready(document), indent=2)
+
+
+def json_ready(value: Any, not_finite: Callable[[float], Any] = lambda _: None) -> Any:
+    """JSON has no NaN or infinity, so each becomes None, however deep in dicts and lists."""
+    if isinstance(value, dict):
+        return {name: json_ready(part, not_finite) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(part, not_finite) for part in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else not_finite(value)
+    return value
+
+
+def number(value: float, style: str) -> str:
+    """A number in this format, or a dash if it is not finite."""
+    return format(value, style) if math.isfinite(value) else "-"
+
+
 def _value(cell: Cell) -> Any:
     return cell.value if isinstance(cell, Number) else cell
 
@@ -202,11 +216,19 @@ def _numeric(table: Table) -> list[bool]:
     return [any(isinstance(row[k], Number) for row in table.rows) for k in range(len(table.header))]
 
 
+def _aligned(table: Table) -> list[str]:
+    """The header and the rows as lines for a terminal, with numbers on the right. None is cut."""
+    lines = [[printable(text) for text in row] for row in (table.header, *_texts(table))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = [">" if numeric else "<" for numeric in _numeric(table)]
+    styles = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return ["  ".join(map(format, line, styles)).rstrip() for line in lines]
+
+
 def _plain(table: Table) -> str:
-    align = "".join(">" if numeric else "<" for numeric in _numeric(table))
     above = [printable(line) for line in table.title.splitlines()]
     below = [printable(line) for note in table.notes for line in note.split("\n")]
-    return "\n".join([*above, plain_text(table.header, _texts(table), align), *below])
+    return "\n".join([*above, *_aligned(table), *below])
 
 
 def _html(table: Table) -> str:
@@ -239,7 +261,7 @@ def _latex(table: Table, label: str | None = None) -> str:
         position_float="centering" if floats else None,
     )
     if floats:
-        text = _fitted(text, max(map(len, plain_text(table.header, _texts(table)).splitlines())))
+        text = _fitted(text, max(map(len, _aligned(table))))
     comments = (" ".join(printable(note).split()) for note in (*table.comments, *table.notes))
     return "".join(f"% {comment}\n" for comment in comments if comment) + text
 

@@ -44,11 +44,10 @@ def command(
     from cvxmetric.datasets.limits import about
     from cvxmetric.datasets.options import Options, as_names
     from cvxmetric.formulations.conic import ConicProblem, as_problem
-    from cvxmetric.solvers.tables import json_ready
     from cvxmetric.validation.exchange.answers import read_answer
     from cvxmetric.validation.exchange.sdpa import read_csdp_solution
     from cvxmetric.validation.exchange.verdict import assess
-    from cvxmetric.validation.tables import json_text
+    from cvxmetric.validation.tables import json_ready, json_text
 
     options = Options(
         ignore=as_names(ignore),

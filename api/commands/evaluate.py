@@ -148,8 +148,8 @@ def command(
     from cvxmetric.validation.accuracy.evaluation import UNCHOSEN, evaluate
     from cvxmetric.validation.accuracy.outputs import Outputs
     from cvxmetric.validation.accuracy.view_groups import checked_groups
+    from cvxmetric.validation.labels import printable
     from cvxmetric.validation.sweeps.entries import unused
-    from cvxmetric.validation.tables import printable
 
     if test_set is not None and cv is not None:
         raise ValueError("give --test-set or --cv, not both")

@@ -1,6 +1,7 @@
 """Every result gives a frame, CSV, HTML and LaTeX in the same way."""
 
 import io
+import json
 import math
 import re
 import shutil
@@ -17,7 +18,7 @@ from cvxmetric.validation.conformance.report import Conformance, Result
 from cvxmetric.validation.labels import for_latex, for_matplotlib
 from cvxmetric.validation.sweeps.results import Results
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.tables import Number, Table
+from cvxmetric.validation.tables import Number, Table, json_text
 from cvxmetric.validation.true_errors import TrueErrors
 
 AWKWARD = r"[x] *_<b>$\input{none}$ & 100% #~^|"
@@ -184,3 +185,14 @@ str(cm.solve_path(cm.GroupLasso([[[1.0]]], [1.0], 1.0), [0.5]))
 print("pandas" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+def test_numbers_align_right_and_missing_values_are_dashes():
+    rows = [["a", Number.of(100, "d"), None], ["b\n", Number.of(float("nan"), "g"), "x"]]
+    lines = str(Table(["name", "n", "note"], rows)).splitlines()
+    assert lines == ["name    n  note", "a     100  -", "b       -  x"]
+
+
+def test_json_holds_no_nan_at_any_depth():
+    document = {"a": [{"b": (float("nan"), -float("inf"), 0.1)}], "c": True}
+    assert json.loads(json_text(document)) == {"a": [{"b": [None, None, 0.1]}], "c": True}

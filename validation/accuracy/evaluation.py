@@ -29,7 +29,7 @@ from cvxmetric.validation.accuracy.running import Case, finished_rows
 from cvxmetric.validation.accuracy.scores import Row
 from cvxmetric.validation.accuracy.trial import run_trial
 from cvxmetric.validation.accuracy.view_groups import checked_groups
-from cvxmetric.validation.tables import printable
+from cvxmetric.validation.labels import printable
 
 SPLITS, TEST_SIZE = 5, 0.2
 UNCHOSEN = (*OURS,)  # an object of its own, so that naming the same two methods can be told apart

@@ -15,7 +15,7 @@ from cvxmetric.solvers.best import Best
 from cvxmetric.solvers.driver import best_provable, certify
 from cvxmetric.solvers.judge import Certificate, judge
 from cvxmetric.solvers.registry import has_exact_solver
-from cvxmetric.solvers.tables import json_ready
+from cvxmetric.validation.tables import json_ready
 
 
 # A diverged answer overflows, and then fails on its infinite objective.

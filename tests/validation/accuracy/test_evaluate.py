@@ -103,7 +103,7 @@ def test_users_text_stays_text(result):
     assert r"\$\textbackslash{}bad\_\{x\}\% \&" in result.to_latex()
     table = tables.Table(["-a"], [[tables.Number.of(-1.5, "g")], [" @x"]])
     assert table.to_csv().split("\r\n") == ["'-a", "-1.5", "' @x", ""]
-    assert tables.plain_text(["a\nb\x1b[0m"], [[None]]) == "a b [0m\n-"
+    assert str(tables.Table(["a\nb\x1b[0m"], [[None]])) == "a b [0m\n-"
 
 
 @pytest.mark.slow
