@@ -15,6 +15,7 @@ from cvxmetric.formulations.conic.entry import as_problem, held_multipliers, nam
 from cvxmetric.formulations.problem import Dual, Point, Problem
 from cvxmetric.proof.deadline import TimeIsUpError, until
 from cvxmetric.solvers.best import Best
+from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.conic.completion import completed
 from cvxmetric.solvers.judge import TOLERANCE, Certificate, Score, floor_for
 from cvxmetric.solvers.loop import FINEST_TOLERANCE, Callback, Limits, Run, best_provable
@@ -108,11 +109,12 @@ def run(
     every: int | None = None,
     atol: float | None = None,
     trust_start: bool = False,
+    race: Race | None = None,
 ) -> Solution:
     """`solve` without the warning, for tools that read the status themselves.
 
     A reference runs even if the initial point is proved optimal, unless `trust_start` is set and
-    that proof is ours.
+    that proof is ours. With `race`, judging is charged neither to `seconds` nor to `max_time`.
     """
     given, began = problem, time.perf_counter()
     problem, tol = as_problem(given), as_number(tol, "tol")
@@ -126,6 +128,7 @@ def run(
         floor_for(atol, tol),
         is_auto=solver == "auto",
         trust_start=start is not None or (trust_start and problem._is_all_ours),
+        race=race,
     )
     s = Run(problem, limits, callback).through(stages, start)
     return replace(s, seconds=s.seconds + compiling, build_seconds=s.build_seconds + compiling)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +18,21 @@ from cvxmetric.proof.deadline import TimeIsUpError, until
 from cvxmetric.proof.definite import Factored
 from cvxmetric.proof.verdict import Outcome, Witnessed
 from cvxmetric.solvers.best import Best
-from cvxmetric.solvers.clock import Clock
+from cvxmetric.solvers.clock import Clock, Race, RaceClock
 from cvxmetric.solvers.judge import TOLERANCE, Certificate, Score
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import family_of, has_exact_solver, resolve
 from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
-from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver, SolverError
+from cvxmetric.solvers.solver import RUNNING, Candidate, Iterate, Request, Solver, SolverError
 
 DIVERGED = 1e60  # growth of the objective since a run began
 FLOAT_GAP = 1e-10  # a solver that stalls below this has met rounding, which no other one escapes
+SPACING = 0.02  # of a race's judged iterates, as a share of the iterations so far
 FINEST_TOLERANCE = 1e-10  # of a run that is made for its bound
 NUMERICAL_TROUBLE = "it made no further progress; scaling the data to like sizes may help"
 ROUNDING = "rounding in float64 hides the rest of the gap; cvxmetric.solve_exactly goes beyond it"
+
+WITHOUT_OPTIMUM = (Status.INFEASIBLE, Status.UNBOUNDED)
 
 Callback = Callable[[Record], None]
 
@@ -44,20 +47,33 @@ class Limits:
     is_auto: bool = False  # the stages are our best, so a second run could add no bound
     enough: float = 0.0  # no further stage begins once the bounds are this near, relatively
     trust_start: bool = False  # a start that is proved optimal spares even a reference its run
+    race: Race | None = None
 
 
 class Run:
-    """Where a solver gives no dual or no feasible point, a run of ours lends the bounds."""
+    """Where a solver gives no dual or no feasible point, a run of ours lends the bounds.
+
+    In a race, every solver's iterates are judged at the same iterations: each of the first 50,
+    and then at intervals of 2%. Those that one of our solvers offers are judged besides.
+    """
 
     def __init__(self, problem: Problem, limits: Limits, callback: Callback | None = None) -> None:
         self.problem, self.limits, self.callback = problem, limits, callback
+        self.race = race = limits.race
         family = family_of(problem)
         instead = family.auto(problem, limits.tol)[0].name if family else "auto"
         self.request = Request(limits.tol, instead=instead)
-        self.clock = Clock(self.request, limits.max_time, getattr(problem, "judging_flops", 0.0))
-        with self.clock.preparing():
-            self.best = Best(problem, limits.tol, limits.floor)
+        self.clock = (
+            RaceClock(self.request, limits.max_time, race)
+            if race
+            else Clock(self.request, limits.max_time, getattr(problem, "judging_flops", 0.0))
+        )
+        judged = race.judged if race and race.judged else problem
+        with self.clock.judging(charged=True), self.clock.preparing():
+            self.best = Best(judged, limits.tol, limits.floor)
         self.request.prior_bound = self.best.bound
+        self.lent: Solution | None = None  # the run of ours whose bounds this one has taken over
+        self.marked_at = 0  # the last iteration that a race judged by its schedule
         self.history: list[Record] = []
         self.trace: list[TracePoint] = []
         self.iterations = 0
@@ -70,38 +86,54 @@ class Run:
 
     def through(self, stages: Sequence[Solver], start: Any = None) -> Solution:
         self._begin(stages[0], start)
+        if self.race and self.race.to_best_bound:
+            with self.clock.judging(charged=False):
+                self._borrow_in_advance(self.race)
         ran: list[str] = []
         for solver in stages:
             if ran and self.best.score is not None:
-                self.request.x, self.request.dual = self.best.score.x, _dense(self.best.dual)
+                self._hand_over(self.best.score)
             # A reference that never ran would check nothing.
             must_run = isinstance(solver, Reference) and not (ran or self.limits.trust_start)
             ran.append(solver.name)
             try:
                 with solver.threads(self.problem._posed):
-                    status = (None if must_run else self._verdict(solver)) or self._stage(solver)
+                    with self.clock.judging(charged=True):
+                        settled = None if must_run else self._verdict(solver)
+                    status = settled or self._stage(solver)
             except SolverError as error:
                 if solver is stages[-1] and not (self.iterations and len(ran) > 1):
                     raise
                 status, self.message = Status.STALLED, self.message or str(error)
-            status = self.best.verdict() or status  # a provisional one now stands
+            with self.clock.judging(charged=True):
+                status = self.best.verdict() or status  # a provisional one now stands
             if status not in (Status.STALLED, Status.ITERATION_LIMIT) or self._is_hopeless():
                 break
             if self.limits.max_iter is not None and self.iterations >= self.limits.max_iter:
                 break
         return self._solution(status, ", then ".join(ran))
 
+    def _hand_over(self, score: Score) -> None:
+        """Start the next stage from the best so far. A racer must not see the referee's dual."""
+        dual = self.best.dual
+        is_the_referees = self.race and self.lent and dual is self.lent.dual
+        self.request.x = score.x
+        self.request.dual = None if is_the_referees else _dense(dual)
+
     def _begin(self, solver: Solver, start: Any) -> None:
-        problem, request, best = self.problem, self.request, self.best
+        problem, request, best = self.best.problem, self.request, self.best
         if start is not None:
             given = isinstance(start, Solution)
             x, request.dual = (start.x, start.dual) if given else problem.split_answer(start)
             request.x = problem.project(x)
         if solver.foreign:
             return
+        # In a race a reference is judged on its own points alone.
+        may_begin_for_it = not (self.race and isinstance(solver, Reference))
         with solver.threads(problem._posed), self.clock.judging(charged=True):
             with until(math.inf):  # a run must have a point to return
-                if request.x is None or problem.point_floor:  # an exact zero beats a small point
+                # An exact zero beats a small point.
+                if may_begin_for_it and (request.x is None or problem.point_floor):
                     best.offer_point(problem.initial_point(), in_full=False)
                 score = None if request.x is None else best.offer_point(request.x, in_full=False)
             with suppress(TimeIsUpError), self.clock.preparing():
@@ -126,12 +158,18 @@ class Run:
                 while (reached := self._limit_reached()) is None:
                     iterate = self._next(solver, iterates)
                     if iterate is None:
-                        return Status.STALLED
+                        is_whole = isinstance(unjudged, Candidate)  # a function is out of date
+                        reached, unjudged = Status.STALLED, unjudged if is_whole else None
+                        break
                     self.iterations += iterate.steps if isinstance(iterate, Candidate) else 1
                     request.iterations_left = limit - self.iterations
-                    unjudged = None if self._is_due(iterate) else iterate
-                    if unjudged is None and (status := self._judge(solver, iterate)):
-                        return status
+                    is_marked = self._is_marked()
+                    is_due = self._is_due(solver, iterate, is_marked)
+                    unjudged = None if is_due else iterate
+                    if is_due or is_marked:
+                        status = self._judge(solver, iterate, with_dual=is_due)
+                        if status:
+                            return status
             except TimeIsUpError:
                 reached = Status.TIME_LIMIT
             with suppress(TimeIsUpError):
@@ -139,28 +177,44 @@ class Run:
         return reached
 
     def _next(self, solver: Solver, iterates: Iterator[Iterate]) -> Iterate | None:
+        token = RUNNING.set(self.request)
         try:
             # A user's code is never interrupted, though it may call ours.
-            with until(math.inf) if solver.foreign else self.clock.solving():
+            with self.clock.solving(), until(math.inf) if solver.foreign else nullcontext():
                 return next(iterates)
         except StopIteration as end:
             ended = "it gave no further iterate" if solver.foreign else NUMERICAL_TROUBLE
             self.message = end.value or self.message or ended
         except np.linalg.LinAlgError:
             self.message = NUMERICAL_TROUBLE
+        finally:
+            RUNNING.reset(token)
         return None
 
-    def _is_due(self, iterate: Iterate) -> bool:
+    def _is_marked(self) -> bool:
+        """Whether a race's schedule has come to its next iteration."""
+        since = self.iterations - self.marked_at
+        if not (self.race and since and since >= SPACING * self.iterations):
+            return False
+        self.marked_at = self.iterations
+        return True
+
+    def _is_due(self, solver: Solver, iterate: Iterate, is_marked: bool) -> bool:
+        """Whether to judge it in full. A user's solver offers every iterate, so a race chooses."""
         every = self.limits.every
-        return isinstance(iterate, Candidate) or bool(every and self.iterations % every == 0)
+        if every and self.iterations % every == 0:
+            return True
+        if not isinstance(iterate, Candidate):
+            return False
+        return not (self.race and solver.foreign) or is_marked or not iterate.steps
 
     def _limit_reached(self) -> Status | None:
         if self.request.iterations_left <= 0:
             return Status.ITERATION_LIMIT
-        return Status.TIME_LIMIT if self.request.seconds_left <= 0 else None
+        return Status.TIME_LIMIT if self.clock.is_up else None
 
-    def _judge(self, solver: Solver, iterate: Iterate) -> Status | None:
-        """Judge a solver's iterate, and say if that ends the stage."""
+    def _judge(self, solver: Solver, iterate: Iterate, with_dual: bool = True) -> Status | None:
+        """Judge a solver's iterate, or only its point, and say if that ends the stage."""
         best, score = self.best, None
         is_charged = not (solver.foreign or self._needs_our_bounds(solver))
         with self.clock.judging(is_charged):
@@ -171,13 +225,8 @@ class Run:
                         raise ValueError("it contains NaN or infinity")
                     return self._diverged("an iterate contains NaN or infinity")
                 score = None if candidate.x is None else best.offer_point(candidate.x)
-                if candidate.dual is None and score is not None:
-                    if solver.foreign:
-                        self._borrow_bounds(solver)
-                    if best.verdict() is None:
-                        best.offer_dual(self.problem.dual_from(score.x))
-                best.offer_dual(candidate.dual)
-                best.offer_ray(candidate.ray)
+                if with_dual:
+                    self._offer_dual(solver, candidate, score)
                 if self._needs_our_bounds(solver) and best.verdict() is None:
                     self._borrow_bounds(solver)
                 status = self._verdict(solver)
@@ -186,14 +235,19 @@ class Run:
             finally:
                 self._record(score)
         first = abs(self.history[0].objective) if self.history else 0.0
-        if (
-            score is not None
-            and first
-            and score.objective > DIVERGED * first
-            and not score.violation
-        ):
+        if score and first and score.objective > DIVERGED * first and not score.violation:
             return self._diverged(f"the objective grew to {score.objective:.2g}")
         return status
+
+    def _offer_dual(self, solver: Solver, candidate: Candidate, score: Score | None) -> None:
+        best = self.best
+        if candidate.dual is None and score is not None:
+            if solver.foreign:
+                self._borrow_bounds(solver)
+            if best.verdict() is None:
+                best.offer_dual(best.problem.dual_from(score.x))
+        best.offer_dual(candidate.dual)
+        best.offer_ray(candidate.ray)
 
     def _diverged(self, how: str) -> Status:
         self.diverged = True
@@ -213,19 +267,40 @@ class Run:
         is_theirs = solver.foreign or isinstance(solver, Reference)
         return is_theirs and isinstance(self.problem._bounded_by, ConicProblem)
 
+    def _borrow_in_advance(self, race: Race) -> None:
+        """That a problem is infeasible or unbounded, each solver must find for itself."""
+        ours = race.referee() if race.referee else None
+        if ours is not None and ours.status not in WITHOUT_OPTIMUM:
+            self.may_borrow = False
+            self._take_over(ours)
+
     def _borrow_bounds(self, solver: Solver) -> None:
         if not self.may_borrow or self.best.bound == math.inf:
             return
         self.may_borrow = False
+        ours = self._our_run()
+        if ours is None:
+            return
+        if solver.foreign and ours.status in WITHOUT_OPTIMUM:
+            self.unmatched = f"the problem is proved {ours.status}, but not by this solver"
+        else:
+            self._take_over(ours)
+
+    def _our_run(self) -> Solution | None:
+        if self.race and self.race.referee:
+            return self.race.referee()
+        limits = self.limits
         with suppress(SolverError, TooLargeError):
-            seconds = self.clock.judging_budget
-            ours = best_provable(self.problem, seconds, self.limits.tol, self.limits.floor)
-            if solver.foreign and ours.status in (Status.INFEASIBLE, Status.UNBOUNDED):
-                self.unmatched = f"the problem is proved {ours.status}, but not by this solver"
-            else:
-                self.best.add_run(ours)
-            if self.best.bound == -math.inf or self.best.ceiling.value == math.inf:
-                self.unproved = ours.message
+            return best_provable(self.problem, self.clock.judging_budget, limits.tol, limits.floor)
+        return None
+
+    def _take_over(self, ours: Solution) -> None:
+        self.lent = ours
+        self.best.add_run(ours)
+        if ours.status is Status.UNBOUNDED:
+            self.best.offer_point(ours.x)  # the ray starts from a feasible point
+        if self.best.bound == -math.inf or self.best.ceiling.value == math.inf:
+            self.unproved = ours.message
 
     def _record(self, raw: Score | None) -> None:
         seconds = self.clock.seconds
@@ -261,8 +336,9 @@ class Run:
         return self.unproved or self.message
 
     def _solution(self, status: Status, solver: str) -> Solution:
-        best = self.best
-        if best.score is None and status is Status.STALLED and not self.unmatched:
+        best, raced_for = self.best, self.clock.seconds
+        has_answered = best.score or self.unmatched or self.request.claim
+        if status is Status.STALLED and not has_answered:
             raise SolverError(f"{solver} gave no answer")
         with until(math.inf):
             score = best.score or best.offer_point(self.problem.initial_point())
@@ -283,7 +359,7 @@ class Run:
             status=status,
             solver=solver,
             iterations=self.iterations,
-            seconds=self.clock.seconds,
+            seconds=raced_for if self.race else self.clock.seconds,
             build_seconds=self.request.build_seconds,
             violation=score.violation,
             repair=score.repair,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = ["Reference", "installed_references"]
 
 COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
+NO_OPTIMUM = ("infeasible", "unbounded")  # how CVXPY's statuses begin that come without a point
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Reference(Solver):
     declare: Callable[[Problem], cp.Problem] | None = field(default=None, repr=False)
 
     iteration_limit = 200_000  # SCS often needs tens of thousands
+    _defaults_first: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -64,27 +66,39 @@ class Reference(Solver):
             declared = written or (self.declare or type(rescaled.problem).to_cvxpy)(
                 rescaled.problem
             )
-        backend, failure, answered = BACKENDS.get(self.name, Backend()), None, False
+        backend = BACKENDS.get(self.name, Backend())
+
+        def attempt(settings: Options, resumes: bool) -> Candidate:
+            warm = backend.resumes and (resumes or self.declare is not None)
+            steps, answer = self._call(declared, backend, settings, request, warm)
+            if answer is None:
+                return Candidate(None, steps=steps)
+            if written:  # the user's variables are left as they are
+                return Candidate(_point_of(written, answer), steps=steps)
+            declared.unpack(answer)
+            return Candidate(*rescaled.restore(*rescaled.problem.from_cvxpy(declared)), steps)
+
+        failure, answered = None, False
+        if self._defaults_first:
+            yield attempt({}, resumes=False)
+            answered = True
+            if request.claim.startswith(NO_OPTIMUM):
+                return f"it claimed that the problem is {request.claim}"
         for tightens, ladder in ((True, backend.tightening), (False, backend.loosening)):
             for settings in ladder(request.tol):
-                warm = backend.resumes and (answered or self.declare is not None)
                 try:
-                    steps, answer = self._call(declared, backend, settings, request, warm)
+                    candidate = attempt(settings, resumes=answered)
                 except SolverError as error:
                     failure = failure or error
                     if tightens and not backend.remedies:
                         break
                     continue
                 answered = True
-                x = dual = None
-                if answer is not None and written:
-                    x = _point_of(written, answer)  # the user's variables are left as they are
-                elif answer is not None:
-                    declared.unpack(answer)
-                    x, dual = rescaled.restore(*rescaled.problem.from_cvxpy(declared))
-                yield Candidate(x, dual, steps)
+                yield candidate
                 if not tightens:
                     break
+            if request.claim.startswith(NO_OPTIMUM):
+                return f"it claimed that the problem is {request.claim}"
             if answered:
                 return f"{failure}, at a tighter setting" if failure else ""
         raise failure or SolverError(f"{self.name} gave no answer")
@@ -136,6 +150,12 @@ class Reference(Solver):
         if answer is None:
             raise SolverError(f"{self.name} failed: it met numerical trouble")
         return steps or 0, answer
+
+
+class AsTheUserWould(Reference):
+    """It begins with the backend's default settings, and a failure there is final."""
+
+    _defaults_first = True
 
 
 def _point_of(declared: cp.Problem, answer: Any) -> dict[str, Any] | None:

@@ -127,8 +127,8 @@ class Solution(Signed):
     iterations : int
         Of all the solvers that ran.
     seconds : float
-        With set-up and judging. A user's solver is not charged for judging, nor is a reference
-        where the bound is derived from a conic form.
+        With set-up and judging. Judging is left out in cross-checks and sweeps, for a user's
+        solver, and for a backend on a CVXPY model.
     build_seconds, judging_seconds : float
         The time for set-up, and for scoring iterates and finding bounds to hold them against.
     violation : float

@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -40,7 +41,7 @@ class Candidate:
 
 
 # A function stands for one iteration that is not worth certifying.
-# The driver calls it, before the solver goes on, only if a limit ends the run there.
+# The driver calls it, before the solver goes on, only at a limit or for a point of a curve.
 Iterate = Candidate | Callable[[], Candidate]
 
 
@@ -72,6 +73,7 @@ class Request:
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     claim: str = field(default="", init=False)  # a backend's word on its answer, for reports only
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
+    timer: Callable[[], float] = field(default_factory=lambda: time.perf_counter, init=False)
 
     @property
     def seconds_left(self) -> float:
@@ -80,9 +82,13 @@ class Request:
     @contextmanager
     def building(self) -> Iterator[None]:
         """Book the enclosed work as set-up, which reports show apart from solving."""
-        began = time.perf_counter()
+        began = self.timer()
         yield
-        self.build_seconds += time.perf_counter() - began
+        self.build_seconds += self.timer() - began
+
+
+# The request of the solver whose turn it is. The oracles count their passes on it.
+RUNNING: ContextVar[Request | None] = ContextVar("running", default=None)
 
 
 class Solver(ABC):

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,9 +16,10 @@ from cvxmetric.formulations.checks import TooLargeError, as_count, as_number
 from cvxmetric.formulations.conic import ConicProblem, as_problem
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.proof.verdict import Outcome
+from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.judge import Certificate, floor_for
-from cvxmetric.solvers.reference import Reference
+from cvxmetric.solvers.judge import TOLERANCE, Certificate, floor_for
+from cvxmetric.solvers.reference import AsTheUserWould, Reference
 from cvxmetric.solvers.registry import (
     SolverLike,
     default_solvers,
@@ -28,7 +30,7 @@ from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import SolverError
 from cvxmetric.validation.cross_check_report import Grade, Report, Row
 from cvxmetric.validation.declaration_check import Reading, Recorder, declaration_fault
-from cvxmetric.validation.evidence import Evidence
+from cvxmetric.validation.evidence import Evidence, has_no_point
 from cvxmetric.validation.exchange.classes import is_ours
 
 if TYPE_CHECKING:
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
 
 Solvers = SolverLike | Iterable[SolverLike] | Mapping[str, SolverLike] | None
 
-TOLERANCE = 1e-6
 # Times the rows' seconds: one backend is often several times slower than another.
 SECOND_OPINION = 5
 CLAIM_VERDICTS = {True: "confirmed", False: "refuted", None: "open"}
@@ -58,8 +59,8 @@ def cross_check(
     Parameters
     ----------
     problem : Problem or cvxpy.Problem
-        Its own `dual_bound` and `to_cvxpy` are checked too. A CVXPY problem goes through
-        `from_cvxpy`, whose result is what a user's solver is given.
+        Its own `dual_bound` and `to_cvxpy` are checked too. Backends are given a CVXPY problem
+        as it was written, and a user's solver gets `from_cvxpy` of it.
     solvers : solver, list or mapping from row names, optional
         Each is a name, a settings object or a function. The default is all that apply.
     tol : float or mapping
@@ -68,11 +69,13 @@ def cross_check(
     max_iter : int, optional
         The iteration limit of each solver.
     max_time : float, optional
-        The time limit of each solver, and of each further solve that judging needs, in seconds.
+        The seconds that each solver gets. Judging is not charged to it, and each further solve
+        that judging needs gets as long.
     on_start : callable, optional
         Is told each row's name before it runs.
     every : int, optional
-        Also judge each iterate whose number is a multiple of this, for the plot.
+        Also judge each iterate whose number is a multiple of this. The first 50 are judged
+        anyway, and later ones at intervals of 2%.
     atol : float, optional
         As in `solve`.
 
@@ -86,35 +89,58 @@ def cross_check(
         raise ValueError(problem.refusal)
     tols = dict(tol) if isinstance(tol, Mapping) else {"default": tol}
     tol = as_number(tols.pop("default", TOLERANCE), "tol")
-    limits = (
+    if max_time is not None:
+        max_time = as_number(max_time, "max_time", most=math.inf)
+    entries = _entries(problem, solvers, tol, tols)
+    evidence = Evidence(problem, max_time, floor_for(atol, tol))
+    finest = min(entry.tolerance for entry in entries)
+    terms = _Terms(
         None if max_iter is None else as_count(max_iter, "max_iter", least=0),
-        None if max_time is None else as_number(max_time, "max_time", most=math.inf),
+        max_time,
         None if every is None else as_count(every, "every"),
-        floor_for(atol, tol),
+        evidence.floor,
+        Race(referee=partial(evidence.strengthen, finest)),
     )
     attempts = []
-    for entry in _entries(problem, solvers, tol, tols):
+    for entry in entries:
         if on_start is not None:
             on_start(entry.name)
-        attempts.append(_attempt(problem, entry, *limits))
+        attempts.append(_attempt(problem, entry, terms))
 
     began, witnesses = time.perf_counter(), list(attempts)
-    if (
-        has_reference(problem)
-        and not is_ours(type(problem._posed))
-        and not any(a.reading for a in attempts)
-    ):
+    is_users_class = has_reference(problem) and not is_ours(type(problem._posed))
+    if is_users_class and not any(attempt.reading for attempt in attempts):
         # Only a reference can show that a user's bound or declaration is wrong.
         witness = _Attempt("", Reference("clarabel"), tol, "clarabel")
-        witnesses.append(_attempt(problem, witness, None, _budget(attempts, max_time), None, None))
-    evidence, faults = _weighed(problem, witnesses, max_time, limits[-1])
+        budget = _budget(attempts, max_time)
+        witnesses.append(_attempt(problem, witness, _Terms(max_time=budget, race=terms.race)))
+    faults = _weigh(evidence, witnesses, max_time)
     rows = [_judged(attempt, evidence, bool(faults)) for attempt in attempts]
     anchor = _anchor(attempts, rows)
     if anchor is not None:
-        rows = [replace(row, distance=_distance(row.solution, anchor.solution)) for row in rows]
-    reference, seconds = anchor.solver if anchor else None, time.perf_counter() - began
-    above = evidence.ceiling.upper_bound, evidence.ceiling.to_rounding
-    return Report(problem, tol, evidence.bound, reference, tuple(rows), faults, seconds, *above)
+        rows = [replace(row, distance=_distance(row, anchor)) for row in rows]
+    return Report(
+        problem=problem,
+        tol=tol,
+        lower_bound=evidence.bound,
+        reference=anchor.solver if anchor else None,
+        rows=tuple(rows),
+        faults=faults,
+        judging_seconds=time.perf_counter() - began,
+        upper_bound=evidence.ceiling.upper_bound,
+        to_rounding=evidence.ceiling.to_rounding,
+    )
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """What is the same for every row."""
+
+    max_iter: int | None = None
+    max_time: float | None = None
+    every: int | None = None
+    floor: float | None = None
+    race: Race | None = None
 
 
 @dataclass(frozen=True)
@@ -160,21 +186,24 @@ def _entries(
     return entries
 
 
-def _attempt(
-    problem: Problem,
-    entry: _Attempt,
-    max_iter: int | None,
-    max_time: float | None,
-    every: int | None,
-    floor: float | None,
-) -> _Attempt:
+def _attempt(problem: Problem, entry: _Attempt, terms: _Terms) -> _Attempt:
     solver, recorder = entry.solver, Recorder()
-    atol = None if floor is None else floor * entry.tolerance
-    is_declared = isinstance(solver, Reference) and not isinstance(problem, ConicProblem)
-    if is_declared and solver.declare is None:
-        solver = replace(solver, declare=recorder)
+    if isinstance(solver, Reference) and solver.declare is None:
+        if isinstance(problem, ConicProblem):
+            solver = AsTheUserWould(solver.backend, solver.options)
+        else:
+            solver = replace(solver, declare=recorder)
     try:
-        solution = run(problem, solver, entry.tolerance, max_iter, max_time, every=every, atol=atol)
+        solution = run(
+            problem,
+            solver,
+            entry.tolerance,
+            terms.max_iter,
+            terms.max_time,
+            every=terms.every,
+            atol=None if terms.floor is None else terms.floor * entry.tolerance,
+            race=terms.race,
+        )
     except (SolverError, ValueError) as error:
         return replace(entry, error=error)
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
@@ -187,11 +216,10 @@ def _budget(attempts: Sequence[_Attempt], max_time: float | None) -> float:
     return SECOND_OPINION * (spent + 1) if max_time is None else max_time
 
 
-def _weighed(
-    problem: Problem, attempts: Sequence[_Attempt], max_time: float | None, floor: float | None
-) -> tuple[Evidence, tuple[str, ...]]:
-    """What all the runs prove, and what they show to be wrong with the problem itself."""
-    evidence = Evidence(problem, max_time, floor)
+def _weigh(
+    evidence: Evidence, attempts: Sequence[_Attempt], max_time: float | None
+) -> tuple[str, ...]:
+    """Add what all the runs prove. Return what they show to be wrong with the problem itself."""
     solved = [(a, a.solution) for a in sorted(attempts, key=lambda a: a.tolerance) if a.solution]
     for _, solution in solved:
         evidence.add_run(solution)
@@ -208,9 +236,9 @@ def _weighed(
         gap = certificate.gap if math.isfinite(certificate.gap) else 0.0
         seconds = _budget(attempts, max_time)
         wrong = declaration_fault(
-            problem, attempt.backend, reading, gap, attempt.tolerance, seconds
+            evidence.problem, attempt.backend, reading, gap, attempt.tolerance, seconds
         )
-    return evidence, tuple(filter(None, (evidence.fault, wrong)))
+    return tuple(filter(None, (evidence.fault, wrong)))
 
 
 def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Row:
@@ -221,26 +249,17 @@ def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Ro
     certificate, verdict = evidence.decide(solution, tolerance, not attempt.backend)
     grade, reason = Grade.PASSED, ""
     if not verdict.passed:
-        has_point = not solution.claim.startswith(("infeasible", "unbounded"))
-        grade, reason = Grade.FAILED, "it gave no point"
-        if has_point:
-            reason = _complaint(solution, certificate, verdict.reason)
+        grade, reason = Grade.FAILED, _complaint(solution, certificate, verdict.reason)
         unproved = verdict.outcome is Outcome.GAP and not evidence.is_beaten(solution, tolerance)
         if evidence.fault or (problem_at_fault and (attempt.backend or unproved)):
             grade, reason = Grade.UNJUDGED, "the problem is at fault"
     upheld = certificate.figures(tolerance).upholds(solution.claim, tolerance)
-    if upheld is False and grade is not Grade.UNJUDGED and solution.claim != "optimal_inaccurate":
-        grade = Grade.FAILED
-        reason = "; ".join(filter(None, [_refutation(solution.claim, certificate), reason]))
-    return Row(
+    row = Row(
         solver=attempt.name,
         verdict=grade,
         tolerance=tolerance,
         reason=reason,
         status=solution.status,
-        objective=solution.objective,
-        gap=certificate.gap,
-        violation=certificate.violation,
         iterations=solution.iterations,
         build_seconds=solution.build_seconds,
         solve_seconds=solution.seconds - solution.build_seconds,
@@ -249,25 +268,26 @@ def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Ro
         claim=solution.claim,
         claim_verdict=solution.claim and CLAIM_VERDICTS[upheld],
     )
-
-
-def _refutation(claim: str, c: Certificate) -> str:
-    if c.infeasible or c.upper_bound == -math.inf:
-        state = "infeasible" if c.infeasible else "unbounded"
-        return f"it claimed {claim}, but the problem is proved {state}"
-    low, high = c.lower_bound, c.upper_bound
-    if c.maximised:
-        low, high = 0.0 - high, 0.0 - low
-    return f"it claimed {claim}, but the optimum lies in [{low:.9g}, {high:.9g}]"
+    if has_no_point(solution):
+        return row
+    return replace(
+        row,
+        objective=solution.objective,
+        gap=certificate.gap,
+        violation=certificate.violation,
+        floor=certificate.floor,
+    )
 
 
 def _complaint(solution: Solution, certificate: Certificate, headline: str) -> str:
-    if certificate.infeasible:
+    if certificate.infeasible or certificate.upper_bound == -math.inf:
         return headline
     limited = solution.status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT)
     causes = [f"it reached its {solution.status.replace('_', ' ')}"] if limited else []
-    causes += [solution.message] if solution.diverged else []
-    causes += certificate.explain().splitlines()[:2] if certificate.findings() else []
+    if solution.diverged:
+        causes.append(solution.message)
+    if not has_no_point(solution):
+        causes += map(str, certificate.findings()[:2])
     return "; ".join([headline, *causes])
 
 
@@ -281,8 +301,8 @@ def _anchor(attempts: Sequence[_Attempt], rows: Sequence[Row]) -> Row | None:
     return rows[min(ranked)[2]] if ranked else None
 
 
-def _distance(solution: Solution | None, anchor: Solution | None) -> float:
-    if solution is None or anchor is None:
+def _distance(row: Row, anchor: Row) -> float:
+    if row.solution is None or anchor.solution is None or has_no_point(row.solution):
         return math.nan
-    x, reference = flatten(solution.x), flatten(anchor.x)
+    x, reference = flatten(row.solution.x), flatten(anchor.solution.x)
     return float(np.linalg.norm(x - reference) / (np.linalg.norm(reference) or 1.0))

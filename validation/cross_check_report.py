@@ -76,11 +76,13 @@ class Row:
     solution : Solution or None
         The run itself.
     judging_seconds : float
-        Spent on judging its iterates. For a user's solver this is not part of `solve_seconds`.
+        Spent on judging its iterates, which is not part of `solve_seconds`.
     claim : str
         The status that a backend gave its own answer, in CVXPY's words. Other solvers give none.
     claim_verdict : str
         Whether the proved bounds leave that claim "confirmed", "refuted" or "open".
+    floor : float
+        What the gap is relative to, if the objective is too near zero for that; otherwise 0.
     """
 
     solver: str
@@ -99,6 +101,7 @@ class Row:
     judging_seconds: float = math.nan
     claim: str = ""
     claim_verdict: str = ""
+    floor: float = 0.0
 
     @property
     def passed(self) -> bool:
@@ -168,7 +171,7 @@ class Report(Tabular):
 
     @property
     def conflict(self) -> list[int]:
-        """The numbers of the constraints, or of the pairs, in the shortest proof of that."""
+        """The numbers of the constraints, or of the pairs, that are proved to conflict."""
         refuter = self._refuter()
         return list(refuter.conflict) if refuter else []
 
@@ -239,13 +242,20 @@ class Report(Tabular):
         return plots.figure_of(axes)
 
     def _curves(self, own_bounds: bool) -> list[curves.Curve]:
-        bound, floor = None if own_bounds else self.lower_bound, self.problem.gap_floor
+        bound = None if own_bounds else self.lower_bound
         return [
             curves.Curve(
-                s.history, s.trace, bound, floor, row.tolerance, curves.style(k), row.solver
+                row.solver,
+                curves.style(k),
+                row.solution.history,
+                row.solution.trace,
+                bound,
+                row.floor,
+                row.tolerance,
+                row.passed,
             )
             for k, row in enumerate(self.rows)
-            if (s := row.solution)
+            if row.solution
         ]
 
     def _proved(self) -> str:
@@ -255,7 +265,8 @@ class Report(Tabular):
             return "the problem is proved unbounded"
         if self.lower_bound == -math.inf:
             return "no bound is proved"
-        proved = f"the optimum is at least {self.lower_bound:.9g}"
+        subject = "minus the maximum" if self.problem.maximised else "the optimum"
+        proved = f"{subject} is at least {self.lower_bound + 0.0:.9g}"
         if self.to_rounding:
             return f"{proved}, with linear constraints met to rounding"
         return proved + f" and at most {self.upper_bound:.9g}" * (self.upper_bound < math.inf)
@@ -269,18 +280,33 @@ class Report(Tabular):
         listed = ", ".join(map(str, conflict[:8])) + (", ..." if conflict[8:] else "")
         return f"; {len(conflict)} of the pairs conflict: {listed}"
 
+    def _at_its_defaults(self, row: Row) -> str:
+        """A note on a backend whose first answer to the user's model did not pass."""
+        answers = row.solution.trace if row.solution and row.claim else ()
+        if not (isinstance(self.problem, ConicProblem) and row.passed and answers[1:]):
+            return ""
+        first = answers[0].objective
+        return f"{row.solver} passed only at tighter settings; its first answer had {first:.9g}"
+
     def _notes(self) -> list[str]:
         distances = f"; distances are to {self.reference}'s point" if self.reference else ""
         reasons = [f"{row.solver} {row.verdict}: {row.reason}" for row in self.rows if row.reason]
         reasons += [f"fault of the problem: {fault}" for fault in self.faults]
+        reasons += filter(None, map(self._at_its_defaults, self.rows))
+        floors = dict.fromkeys(f"{row.floor:.2g}" for row in self.rows if row.floor)
+        if floors and math.isfinite(self.lower_bound):
+            reasons.append(f"gaps near an optimum of zero are relative to {' or '.join(floors)}")
         if self.judging_seconds >= 0.005:  # the table's resolution
             reasons.append(f"judging took {self.judging_seconds:.2f} s more")
         return [*reasons, f"{'PASSED' if self.passed else 'FAILED'}: {self._proved()}{distances}"]
 
     def _table(self) -> Table:
-        rows = [[*row._cells(), row._claimed(), row.reason] for row in self.rows]
-        header, title = [*HEADER, "claim", "reason"], repr(self.problem)
-        return Table(header, rows, ("solver",), title=title, notes=self._notes())
+        rows = [
+            [*row._cells(), row._claimed(), Number.of(row.floor, ".2g"), row.reason]
+            for row in self.rows
+        ]
+        header = [*HEADER, "claim", "floor", "reason"]
+        return Table(header, rows, ("solver",), title=repr(self.problem), notes=self._notes())
 
     def _printed(self) -> list[Table]:
         """Claims are shown where backends solved the user's own model."""

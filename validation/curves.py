@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, as_number
+from cvxmetric.proof.verdict import Floor
 from cvxmetric.solvers.solution import Record, TracePoint
 from cvxmetric.validation import plots
 from cvxmetric.validation.labels import for_matplotlib
@@ -36,13 +37,22 @@ def style(k: int) -> dict[str, Any]:
 class Curve:
     """One run. A second one of the same label, as for another seed, is drawn faintly."""
 
+    label: str
+    style: dict[str, Any]
     history: Sequence[Record]
     trace: Sequence[TracePoint]
     bound: float | None  # None stands for the run's own at each moment
-    gap_floor: float
+    floor: float  # of the gap
     tol: float
-    style: dict[str, Any]
-    label: str
+    passed: bool
+    time_unit: str = "seconds"
+
+    @property
+    def legend(self) -> str:
+        """A point can have a small gap and still fail, as when it breaks a constraint."""
+        gaps = self.best()["gap"]
+        looks_solved = len(gaps) and gaps[-1] <= self.tol
+        return f"{self.label} (point rejected)" if looks_solved and not self.passed else self.label
 
     @property
     def counts_passes(self) -> bool:
@@ -67,21 +77,23 @@ class Curve:
         iterations, seconds, passes, objectives = points[firsts].T
         return self._columns(iterations, seconds, passes, self._gaps(objectives))
 
-    @np.errstate(divide="ignore", invalid="ignore")
     def _gaps(self, objectives: Array) -> Array:
         if self.bound is None or math.isinf(self.bound):
             return np.full(len(objectives), np.nan)
-        excess = objectives - self.bound
-        return np.where(excess == 0, 0.0, excess / np.maximum(abs(objectives), self.gap_floor))
+        floor = Floor(self.floor)
+        return np.array([floor.gap(objective, self.bound) for objective in objectives.tolist()])
 
     @staticmethod
     def _columns(iterations: Array, seconds: Array, passes: Array, gaps: Array) -> dict[str, Array]:
-        return {
+        """Logarithmic axes have no place for the start, so it is left out unless it is all."""
+        shown = iterations > 0 if iterations.any() else slice(None)
+        columns = {
             "seconds": seconds,
             "iterations": np.maximum(iterations, 1),
             "passes": np.where(passes > 0, passes, np.nan),
             "gap": np.clip(abs(gaps), LEAST_GAP, LARGEST_GAP),
         }
+        return {name: column[shown] for name, column in columns.items()}
 
 
 def _measures(curves: Sequence[Curve]) -> list[str]:
@@ -134,12 +146,13 @@ def _draw_gaps(
     shows_raw = shows_gap = False
     for curve in curves:
         best, iterates = curve.best(), curve.raw()
-        first = curve.label not in styles
-        styles[curve.label] = curve.style
+        legend = curve.legend
+        first = legend not in styles
+        styles[legend] = curve.style
         visible = np.isfinite(best[measure] + best["gap"]).any()
         shows_gap |= visible
         if curve.history:
-            label = for_matplotlib(curve.label) if first and visible else None
+            label = for_matplotlib(legend) if first and visible else None
             line = curve.style | {"where": "post", "markevery": [-1]} | ({} if first else FAINT)
             axes.step(best[measure], best["gap"], label=label, **line)
         differs = not np.array_equal(iterates["gap"], best["gap"])
@@ -155,7 +168,8 @@ def _draw_gaps(
         axes.text(0.5, 0.5, "no finite bound, so no gap", ha="center", transform=axes.transAxes)
     own = any(curve.bound is None for curve in curves)
     axes.set_ylabel("gap to its own bound" if own else "gap to the best bound")
-    axes.set_xlabel(MEASURES[measure])
+    units = " or ".join(dict.fromkeys(curve.time_unit for curve in curves))
+    axes.set_xlabel(units if measure == "seconds" and units else MEASURES[measure])
     plots.tidy(axes)
     return styles | ({"raw iterates": RAW | {"color": "grey"}} if shows_raw else {})
 

@@ -57,6 +57,7 @@ def command(
     max_time: Annotated[
         float | None, _flag("SECONDS", "The time limit of each run.", default="60")
     ] = None,
+    clock: Annotated[str | None, _flag("wall|cpu", "Which time counts.", default="wall")] = None,
     out: Annotated[
         Path | None, _flag("FOLDER", "For the rows and the report.", default=DEFAULTS["out"])
     ] = None,
@@ -92,6 +93,7 @@ def command(
         "tol": tol,
         "max_iter": max_iter,
         "max_time": max_time,
+        "clock": clock,
         "out": out,
         "figures": figures,
         "every": every,

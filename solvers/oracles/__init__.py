@@ -1,7 +1,6 @@
 """The pieces from which a first-order method of your own is built."""
 
 from cvxmetric.formulations.group_lasso.problem import GroupLasso, LassoVariant
-from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.oracles.base import Oracles
@@ -23,12 +22,12 @@ def oracles(problem: Problem) -> Oracles:
     Returns
     -------
     Oracles
-        With the methods `forward(x)`, `adjoint(w)`, `subgradient(x, rows=None)` and
-        `prox(x, step)`, the operator's `norm`, and a count of `passes` over the data.
+        With `forward`, `adjoint` and `operator`; `subgradient`, `prox`, `loss_prox` and
+        `linear_minimiser`; `whitened`; the operator's `norm`; and a count of `passes`.
     """
     if getattr(problem, "refusal", None):
         raise ValueError(problem.refusal)
-    if isinstance(problem, HingeProblem | StepVariant):
+    if isinstance(problem, HingeProblem):
         return HingeOracles(problem)
     if isinstance(problem, GroupLasso | LassoVariant):
         return LassoOracles(problem)

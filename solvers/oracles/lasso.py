@@ -21,6 +21,7 @@ class LassoOracles(Oracles):
         self.weights = read_only(np.ones(len(problem.z)))
         shares = getattr(problem, "weights", None)
         self._prices = problem.lam * (1.0 if shares is None else shares)
+        self._shapes = [problem.shape]
         super().__init__(problem)
 
     def _blocks(self, x: Point) -> list[Array]:
@@ -45,3 +46,19 @@ class LassoOracles(Oracles):
 
     def _prox(self, blocks: list[Array], step: float) -> list[Array]:
         return [shrunk(blocks[0].T, step * self._prices).T]
+
+    def _loss_prox(self, values: Array, step: float) -> Array:
+        return (values + 2 * step * self.offsets) / (1 + 2 * step)
+
+    def _steepest_vertex(self, blocks: list[Array]) -> list[Array]:
+        """It uses the one row whose length is largest for its price."""
+        (G,) = blocks
+        prices = np.broadcast_to(self._prices, len(G))
+        if not prices.all():
+            raise ValueError("g does not bound the point, since lam or a row's weight is zero")
+        lengths = np.linalg.norm(G, axis=1)
+        row = np.argmax(lengths / prices)
+        vertex = np.zeros_like(G)
+        if lengths[row]:
+            vertex[row] = -G[row] / lengths[row] / prices[row]
+        return [vertex]

@@ -66,7 +66,7 @@ def test_rate_lines_have_their_slopes():
 def test_every_shows_the_rises_that_the_best_so_far_hides(make_whole):
     report = cm.cross_check(make_whole(), "subgradient", max_iter=30, every=1)
     best, raw = report.plot().axes[1].lines[:2]
-    assert raw.get_xdata()[1:].tolist() == list(range(1, 31))
+    assert raw.get_xdata().tolist() == list(range(1, 31))
     assert (np.diff(raw.get_ydata()) > 0).any()
     assert (np.diff(best.get_ydata()) <= 0).all()
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from cvxmetric.formulations.checks import Array, TooLargeError
 from cvxmetric.formulations.problem import Dual, Problem
+from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import SolverLike, resolve, solver_names
@@ -15,7 +16,6 @@ from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import Candidate, Request, Solver, SolverError
 from cvxmetric.solvers.user import UserSolver
 from cvxmetric.validation.evidence import Evidence
-from cvxmetric.validation.thinning import thinned
 
 FALLING = 0.9  # over the second half of a run; a rate of 1 / sqrt(k) gives 0.71
 
@@ -52,7 +52,8 @@ class Examiner:
         lent = None if evidence.bound == math.inf else evidence.dual
         guided = _Guided(first, lent) if isinstance(first, UserSolver) else None
         try:
-            solution = run(problem, guided or self.solver, self.tol, self.max_iter, self.max_time)
+            limits = self.tol, self.max_iter, self.max_time
+            solution = run(problem, guided or self.solver, *limits, race=guided and Race())
         except TooLargeError as error:
             return Trial(reason=str(error), skipped=True)
         except SolverError as error:
@@ -81,7 +82,7 @@ class Examiner:
 
 
 class _Guided(Solver):
-    """A user's solver with a known dual beside it, certified less often as its run grows."""
+    """A user's solver with a known dual beside it."""
 
     foreign = True
     iteration_limit = UserSolver.iteration_limit
@@ -95,7 +96,7 @@ class _Guided(Solver):
 
     def iterates(self, problem: Problem, request: Request) -> Iterator[Candidate]:
         yield Candidate(None, self.dual, steps=0)
-        for candidate in thinned(self.inner.iterates(problem, request), request):
+        for candidate in self.inner.iterates(problem, request):
             yield replace(candidate, dual=self.dual) if candidate.dual is None else candidate
 
 

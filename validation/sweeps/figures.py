@@ -83,14 +83,19 @@ def _growth(series: Series, styles: Styles, axes: Any) -> None:
 def _gaps(
     title: str, rows: Sequence[Row], styles: Styles, raw: bool, rates: Sequence[float]
 ) -> Plot:
-    """The runs of one seed share the best bound that any of them proved."""
-    seeds = grouped(rows, lambda row: row.seed)
-    bounds = {seed: max(row.lower_bound for row in race) for seed, race in seeds.items()}
     drawn = [
         curves.Curve(
-            r.history, r.trace, bounds[r.seed], r.gap_floor, r.tol, styles[r.solver], r.solver
+            row.solver,
+            styles[row.solver],
+            row.history,
+            row.trace,
+            row.lower_bound,
+            row.floor,
+            row.tol,
+            row.solved,
+            "CPU seconds" if row.clock == "cpu" else "seconds",
         )
-        for r in rows
+        for row in rows
     ]
 
     def draw() -> Figure:

@@ -7,8 +7,9 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,23 @@ from threadpoolctl import threadpool_limits
 from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.problem import Problem, flatten
 from cvxmetric.proof.verdict import Outcome
+from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.driver import run
+from cvxmetric.solvers.judge import Certificate, Verdict
+from cvxmetric.solvers.reference import Reference
 from cvxmetric.solvers.registry import resolve
-from cvxmetric.solvers.solution import Record, Status, TracePoint
-from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
+from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
+from cvxmetric.solvers.solver import SolverError
 from cvxmetric.solvers.user import UserSolver
-from cvxmetric.validation.evidence import Evidence
+from cvxmetric.validation.evidence import Evidence, has_no_point
 from cvxmetric.validation.sweeps.entries import built
 from cvxmetric.validation.sweeps.rows import Job, Row
-from cvxmetric.validation.thinning import thinned
 
 CURVE_STEP = 1.05  # a curve keeps a record each time the iterations have grown by this factor
 LONGEST_TRACE = 1000  # points: more than a panel has pixels
 GRACE_SHARE, LEAST_GRACE = 0.5, 2.0  # of the limit, and in seconds: one slow iteration may end late
 UNCHARGED_SHARE, LEAST_UNCHARGED = 10, 120.0  # only a hang should reach these, on any machine
+LEAST_FOR_BOUNDS = 10.0  # seconds: a short race needs as good a bound as a long one
 MAXIMISED = "a maximum: the figures are those of minus the objective"
 
 
@@ -45,36 +49,17 @@ class Alarm:
     def ringing(self) -> bool:
         return time.monotonic() > self.shared.value
 
-    def for_solving(self, seconds_left: float) -> None:
-        """The grace lets a solver that is merely slow finish its iteration and report."""
-        grace = max(GRACE_SHARE * self.max_time, LEAST_GRACE)
-        self.shared.value = time.monotonic() + max(seconds_left, 0) + grace
+    def on_turn(self, seconds_left: float | None) -> None:
+        """None stands for work that is not the solver's: imports and judging may hang too."""
+        if seconds_left is None:
+            allowed = max(UNCHARGED_SHARE * self.max_time, LEAST_UNCHARGED)
+        else:  # the grace lets a solver that is merely slow finish its iteration and report
+            allowed = seconds_left + max(GRACE_SHARE * self.max_time, LEAST_GRACE)
+        self.shared.value = time.monotonic() + allowed
 
-    def for_uncharged_work(self) -> None:
-        """Imports, building the instance and certifying may hang too."""
-        self.shared.value = time.monotonic() + max(UNCHARGED_SHARE * self.max_time, LEAST_UNCHARGED)
 
-
-@dataclass(frozen=True)
-class _Watched(Solver):
-    """A user's solver, with the alarm put back while the driver certifies its iterates."""
-
-    inner: UserSolver
-    alarm: Alarm
-    every: int | None
-
-    foreign = True
+class _Racer(UserSolver):
     iteration_limit = sys.maxsize  # in a race, the clock is the limit
-
-    @property
-    def name(self) -> str:
-        return self.inner.name
-
-    def iterates(self, problem: Problem, request: Request) -> Iterator[Iterate]:
-        for iterate in thinned(self.inner.iterates(problem, request), request, self.every):
-            self.alarm.for_uncharged_work()
-            yield iterate
-            self.alarm.for_solving(request.seconds_left)
 
 
 def measure(job: Job, alarm: Alarm, report: Callable[[Row | Record], None]) -> Row:
@@ -102,7 +87,7 @@ def _solved(
 ) -> Row:
     first = resolve(solver, problem, row.tol)[0]
     if isinstance(first, UserSolver):
-        solver = _Watched(replace(first, label=row.solver), alarm, row.every)
+        solver = _Racer(first.function, row.solver)
     kept: list[Record] = []
 
     def keep(record: Record) -> None:
@@ -110,44 +95,67 @@ def _solved(
             kept.append(record)
             report(record)
 
-    alarm.for_solving(row.max_time)
-    solution = run(
-        problem, solver, row.tol, row.max_iter, row.max_time, callback=keep, every=row.every
+    # The bounds are proved first, on a copy, so that what the problem caches is still charged.
+    evidence = Evidence(copy.copy(problem), max(row.max_time, LEAST_FOR_BOUNDS))
+    race = Race(
+        referee=partial(evidence.strengthen, row.tol),
+        to_best_bound=True,
+        judged=evidence.problem,
+        counts_cpu=row.clock == "cpu",
+        on_turn=alarm.on_turn,
     )
-    alarm.for_uncharged_work()
-    # Our solvers race to a proof of their own. A user's is judged on its point.
-    evidence = Evidence(problem, row.max_time)
-    evidence.may_solve &= first.foreign
+    limits = row.tol, row.max_iter, row.max_time
+    solution = run(problem, solver, *limits, callback=keep, every=row.every, race=race)
+    alarm.on_turn(None)
     evidence.add_run(solution)
-    certificate, verdict = evidence.decide(solution, row.tol, as_given=first.foreign)
-    solved = verdict.passed and (solution.converged or first.foreign)
-    status, message = str(verdict.outcome if solved else solution.status), solution.message
-    if solved or verdict.outcome is Outcome.BOUND:
-        message = verdict.reason
-    elif solution.converged and verdict.outcome is Outcome.DOMAIN:
-        status, message = "repaired", "its point was outside the domain; the projection is scored"
-    elif solution.converged:
-        status, message = str(Status.STALLED), verdict.reason
-    elif first.foreign and solution.status is Status.STALLED:
-        for worst in certificate.findings()[:1]:
-            message += f"; the optimality condition it breaks most: {worst.condition}"
+    certificate, verdict = evidence.decide(solution, row.tol, not isinstance(first, Reference))
+    status, message = _ending(solution, certificate, verdict, first.foreign)
     if problem.maximised:
         message = "; ".join(filter(None, [message, MAXIMISED]))
+    figures = {} if has_no_point(solution) else _figures(solution, certificate)
     return row.ended(
         status,
         message,
-        solved=solved,
+        solved=verdict.passed,
         history=(*kept, *(record for record in solution.history[-1:] if record not in kept[-1:])),
         trace=_thinned_trace(solution.trace),
         iterations=int(solution.iterations),
-        judging_seconds=solution.judging_seconds + evidence.seconds,
+        seconds=float(solution.seconds),
+        build_seconds=float(solution.build_seconds),
+        judging_seconds=float(solution.judging_seconds),
+        lower_bound=float(certificate.lower_bound),
+        upper_bound=float(certificate.upper_bound),
         gap_floor=float(problem.gap_floor),
-        **{name: float(getattr(certificate, name)) for name in ("gap", "objective", "lower_bound")},
-        **{
-            name: float(getattr(solution, name))
-            for name in ("seconds", "violation", "build_seconds")
-        },
+        **figures,
     )
+
+
+def _figures(solution: Solution, certificate: Certificate) -> dict[str, float]:
+    return {
+        "objective": float(certificate.objective),
+        "gap": float(certificate.gap),
+        "floor": float(certificate.floor),
+        "violation": float(solution.violation),
+    }
+
+
+def _ending(
+    solution: Solution, certificate: Certificate, verdict: Verdict, is_users: bool
+) -> tuple[str, str]:
+    """The row's status and message."""
+    if verdict.passed:
+        return str(verdict.outcome), ""
+    if verdict.outcome is Outcome.BOUND:
+        return str(solution.status), verdict.reason
+    if solution.converged and verdict.outcome is Outcome.DOMAIN:
+        return "repaired", "its point was outside the domain; the projection is scored"
+    if solution.converged or (solution.claim and solution.status is Status.STALLED):
+        return str(Status.STALLED), verdict.reason
+    message = solution.message
+    if is_users and solution.status is Status.STALLED:
+        for worst in certificate.findings()[:1]:
+            message += f"; the optimality condition it breaks most: {worst.condition}"
+    return str(solution.status), message
 
 
 def _thinned_trace(trace: Sequence[TracePoint]) -> tuple[TracePoint, ...]:

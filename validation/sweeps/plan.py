@@ -105,7 +105,7 @@ class Plan:
             row = replace(described, seed=seed)
             inputs = (row.instance, row.solver, *(part.fingerprint.digest for part in pair))
             limits = (row.seed, row.tol, row.max_iter, row.max_time, row.threads, row.every)
-            everything = repr((inputs, limits, versions(), _own_code())).encode()
+            everything = repr((inputs, limits, row.clock, versions(), _own_code())).encode()
             key = hashlib.sha256(everything).hexdigest()[:KEY_LENGTH]
             self.jobs.append(Job(key, row, *pickles, imports, search_path, sources))
 
@@ -113,7 +113,7 @@ class Plan:
 @cache
 def _own_code() -> list[str]:
     """Digests of our source, which changes in a checkout while the version stays."""
-    packages = ("datasets", "formulations", "solvers", "estimators", "validation")
+    packages = ("datasets", "proof", "formulations", "solvers", "estimators", "validation")
     folders = (import_module(f"cvxmetric.{name}").__path__[0] for name in packages)
     return [file_digest(path) for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
 

@@ -183,7 +183,7 @@ class Results(Tabular):
         settings = conditions(self.rows)
         title = (
             f"{MEANINGS.get(column, column)}, with the tolerance {settings['tolerance']} and a "
-            f"time limit of {settings['time limit']}"
+            f"time limit of {settings['time limit']}, in {settings['clock']}"
         )
         return replace(table, title=title)
 

@@ -35,8 +35,12 @@ class Row:
         "killed", "hung" or "stale".
     solved : bool
         Whether the judge passed the answer at `tol`.
-    gap, seconds, iterations, objective, lower_bound, violation, build_seconds
-        As in `Solution`.
+    gap, iterations, objective, violation, build_seconds, floor
+        As in `Solution`. The gap is that of the solver's point against `lower_bound`.
+    lower_bound, upper_bound : float
+        The best that are proved, by us or by the solver. Rows before version 3 have no upper one.
+    seconds : float
+        The solver's own time, with its set-up. Before version 3, ours included judging.
     optimum : float
         Known for planted instances only.
     message : str
@@ -49,7 +53,7 @@ class Row:
         The instance's name without its parameters.
     parameters : dict
         Those parameters, as text.
-    tol, max_iter, max_time, threads, every
+    tol, max_iter, max_time, threads, every, clock
         The sweep's settings.
     environment : dict
         The versions and the hardware.
@@ -58,7 +62,7 @@ class Row:
     trace : tuple of TracePoint
         The judged iterates themselves, at most 1,000 of them. Rows of version 1 have none.
     judging_seconds : float
-        Spent on judging. For a user's solver this is not part of `seconds`.
+        Spent on judging. It includes our own solve for the bounds.
     gap_floor : float
         The problem's unit for an optimum of zero.
     """
@@ -91,6 +95,9 @@ class Row:
     judging_seconds: float = math.nan
     gap_floor: float = 0.0
     every: int | None = None
+    clock: str = "wall"
+    upper_bound: float = math.nan
+    floor: float = 0.0
 
     @property
     def failed(self) -> bool:

@@ -19,6 +19,7 @@ KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "figures": TEXT,
     "rates": ((list,), "a list of numbers"),
     "every": WHOLE,
+    "clock": TEXT,
     "jobs": WHOLE,
     "threads": WHOLE,
     "scheduler": TEXT,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from cvxmetric.validation.sweeps.rows import KEY_LENGTH, Row
 from cvxmetric.validation.tables import json_ready, write_text
 
 FORMAT = "cvxmetric-sweep-row"
-VERSION = 2  # it adds trace, judging_seconds, gap_floor and every
+# Version 2 added trace, judging_seconds, gap_floor and every; 3 added clock, upper_bound and floor.
+VERSION = 3
 ORDER_FILE, ORDER_HEADER = "order.txt", "cvxmetric-sweep-order 1"
 FLOATS = [field.name for field in fields(Row) if field.type == "float"]
 
@@ -77,4 +78,7 @@ def _row(document: dict[str, Any]) -> Row:
     }
     for name, line in (("history", Record), ("trace", TracePoint)):
         values[name] = tuple(line(n, *map(float, numbers)) for n, *numbers in stored.get(name, ()))
-    return Row(**values)
+    row = Row(**values)
+    if document["version"] < 3 and abs(row.objective) < row.gap_floor:
+        return replace(row, floor=row.gap_floor)
+    return row

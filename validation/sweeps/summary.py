@@ -107,6 +107,7 @@ def conditions(rows: Sequence[Row]) -> dict[str, str]:
         settings = {
             "tolerance": f"{row.tol:g}",
             "time limit": f"{row.max_time:g} s",
+            "clock": f"{row.clock} time".replace("cpu", "CPU"),
             "iteration limit": str(row.max_iter or "each solver's own"),
             "seeds": str(row.seed),
             "threads a run": str(row.threads),

@@ -46,7 +46,7 @@ def _supervised(job: Job, sweep: Connection) -> Row:
     if CONTEXT.get_start_method() == "fork":
         _import_ahead(job.imports)  # once for all runs
     alarm = Alarm(CONTEXT.RawValue("d"), job.row.max_time)
-    alarm.for_uncharged_work()
+    alarm.on_turn(None)
     news, sender = CONTEXT.Pipe(duplex=False)
     process = CONTEXT.Process(target=_work, args=(job, alarm, sender, sweep))
     process.start()

@@ -38,8 +38,12 @@ def sweep(
     retry_failed: bool = False,
     on_row: Progress | None = None,
     every: int | None = None,
+    clock: str = "wall",
 ) -> Results:
     """Run every solver on every instance that it applies to, once a seed, each in a process.
+
+    Every solver is timed until its point is within `tol` of the best bound, which we prove
+    beforehand. Judging is never charged to it.
 
     Parameters
     ----------
@@ -52,7 +56,7 @@ def sweep(
     seeds : int or iterable of int
         A count, or the seeds themselves.
     tol : float
-        The gap to prove.
+        The gap to reach.
     max_iter : int, optional
         The iteration limit of each run.
     max_time : float
@@ -70,7 +74,11 @@ def sweep(
     on_row : callable, optional
         Is given each new row, the number of rows done and the total.
     every : int, optional
-        Also judge each iterate whose number is a multiple of this. Our solvers pay for that.
+        Also judge each iterate whose number is a multiple of this. The first 50 are judged
+        anyway, and later ones at intervals of 2%.
+    clock : {"wall", "cpu"}
+        What `max_time` and the times count. CPU time sums all threads of a run, and depends little
+        on what else the machine is doing.
 
     Returns
     -------
@@ -79,6 +87,8 @@ def sweep(
     """
     if os.name != "posix":
         raise ValueError("sweeps need Linux or macOS; on Windows use WSL")
+    if clock not in ("wall", "cpu"):
+        raise ValueError(f"clock must be 'wall' or 'cpu', not {clock!r}")
     settings = Row(
         instance="",
         solver="",
@@ -88,6 +98,7 @@ def sweep(
         max_time=as_number(max_time, "max_time", positive=True),
         threads=as_count(threads, "threads"),
         every=None if every is None else as_count(every, "every"),
+        clock=clock,
     )
     if as_count(jobs, "jobs") > 1 and scheduler is not None:
         raise ValueError("give jobs or scheduler, not both: a cluster's size is set by its workers")

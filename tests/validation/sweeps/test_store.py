@@ -64,7 +64,7 @@ def test_a_row_comes_back_exactly_and_other_files_are_left(tmp_path):
         (lambda text: "", "is damaged"),
         (lambda text: "[]", "is damaged"),
         (lambda text: text.replace('"seed": 3', '"seed": 4'), "checksum does not match"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3 .* upgrade"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "version 4 .* upgrade"),
     ],
 )
 def test_a_damaged_or_newer_row_is_named(spoil, cause, tmp_path):

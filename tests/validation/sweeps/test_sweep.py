@@ -193,6 +193,7 @@ def test_every_setting_is_part_of_the_key():
         {"max_time": 9.0},
         {"threads": 2},
         {"every": 2},
+        {"clock": "cpu"},
         *(
             {"instances": {"a": item}}
             for item in (SMALL, "planted-lasso", lasso, lasso.at(1 + 1e-9))
