@@ -67,15 +67,16 @@ def test_cpu_time_leaves_out_the_waiting(clocks):
         assert (solution.iterations, solution.seconds) == (192, pytest.approx(3))
 
 
-def test_a_long_run_is_judged_at_few_iterates_and_at_its_last():
+@pytest.mark.parametrize("count", [1, 50, 51, 1001])
+def test_a_long_run_is_judged_at_few_iterates_and_at_its_last(count):
     def finite(lasso):
-        yield from ((1 - 1 / n) * LASSO.x for n in range(1, 1002))
+        yield from ((1 - 1 / n) * LASSO.x for n in range(1, count + 1))
 
     judged = [point.iteration for point in run(LASSO.problem, finite, 0, race=Race()).trace]
-    assert judged[:50] == list(range(1, 51))
-    assert judged[-1] == 1001
+    assert judged[:50] == list(range(1, count + 1))[:50]
+    assert judged[-1] == count
     assert len(judged) < 200
-    assert (np.diff(judged[50:]) <= 0.02 * np.array(judged[51:]) + 1).all()
+    assert (np.diff(judged) <= 0.02 * np.array(judged[1:]) + 1).all()
 
 
 def test_a_later_stage_is_not_given_the_referees_dual():

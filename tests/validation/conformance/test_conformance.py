@@ -7,11 +7,9 @@ from faults import FAULTS, SOUND
 from own_problems import Denoising
 
 import cvxmetric as cm
-from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.validation.conformance import edits
 from cvxmetric.validation.conformance.cases import METHODS
 from cvxmetric.validation.exchange.classes import our_problems
-from cvxmetric.validation.thinning import thinned
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -147,14 +145,6 @@ def test_a_generator_is_stopped_and_not_charged_for_certifying(monkeypatch):
     solution = cm.solve(planted.problem, halving, max_time=500)
     assert solution.status == "optimal"
     assert solution.seconds == solution.iterations == len(solution.history) < 30
-
-
-@pytest.mark.parametrize("count", [0, 1, 50, 51, 9999])
-def test_thinning_counts_every_iteration_and_keeps_the_last(count):
-    kept = list(thinned(map(Candidate, range(1, count + 1)), Request(tol=0)))
-    assert [c.x for c in kept] == np.cumsum([c.steps for c in kept]).tolist()
-    assert sum(c.steps for c in kept) == count
-    assert min(count, 50) <= len(kept) < 350
 
 
 @pytest.mark.parametrize(
