@@ -24,7 +24,7 @@ PROBES = 64  # samples on which a column is first compared with the labels
 
 @dataclass
 class Labelled:
-    """What a reader found: views with one sample a row, and what a CSV calls their columns."""
+    """What a reader found: views with one sample per row, and what a CSV calls their columns."""
 
     views: dict[str, Matrix]
     y: NDArray[Any]

@@ -57,7 +57,7 @@ def keyed(labels: Columns, views: list[Columns]) -> set[Columns]:
 
 
 def samples_of(table: Columns, labels: Columns, n: int) -> Matrix:
-    """The file's features with one sample a row, and NaN in those rows that it leaves empty."""
+    """The file's features with one sample per row, and NaN in those rows that it leaves empty."""
     view, options = table.values(table.features()), table.options
     if options.samples == "columns":
         view, headings = view.T, [table.names[k] for k in table.free]

@@ -19,7 +19,7 @@ PREFIX = re.compile(r"([^\W_]+)[_.:/ -]+\S.*|([^\W\d_]+)\d+")  # color_1, hog.a,
 
 def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     if options.samples == "columns":
-        raise ValueError("a single CSV file must have one sample a row")
+        raise ValueError("a single CSV file must have one sample per row")
     table = Columns(path, options, Budget())
     for name in set(options.ignore or ()).difference(table.names):
         table.column(name)  # a misspelt name would leave its column among the features

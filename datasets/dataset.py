@@ -22,10 +22,10 @@ class Dataset:
     name : str
         The name of the file or folder.
     views : list of arrays of shape (n_samples, width)
-        float64, one sample a row. A view is a ``scipy.sparse.csr_array`` only where `load` says
+        float64, one sample per row. A view is a ``scipy.sparse.csr_array`` only where `load` says
         so. Under ``missing_views=True``, a sample that lacks a view has a row of NaN there.
     view_names : list of str
-        One name a view.
+        One name per view.
     y : ndarray of shape (n_samples,)
         The labels as the file has them: integers, other numbers, or text.
     read_as : dict of str to str, optional

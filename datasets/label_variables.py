@@ -26,7 +26,7 @@ from cvxmetric.datasets.options import Options, listed, only_labels, option
 
 
 def as_labels(value: Any) -> NDArray[Any]:
-    """One label a sample. The ValueError otherwise says what the value is: "is empty"."""
+    """One label per sample. The ValueError otherwise says what the value is: "is empty"."""
     if isinstance(value, list):
         return _from_cell(value)
     if isinstance(value, Unreadable):
@@ -48,7 +48,7 @@ def as_labels(value: Any) -> NDArray[Any]:
         if (np.diff(table.indptr) == 1).all():
             return table.indices
     table = dense(table)
-    if (table == table[:, :1]).all():  # one copy a view
+    if (table == table[:, :1]).all():  # one copy per view
         return table[:, 0]
     if not np.isin(table, (-1, 0, 1)).all():
         raise ValueError(fault)

@@ -45,7 +45,7 @@ def _declared_numbers(stream: IO[bytes], size: int, name: str) -> int:
     if dtype.hasobject:
         raise RefusedError(
             f"{name!r} holds pickled Python objects, which are never read: save one numeric "
-            "array a name, and text with .astype(str)"
+            "array per name, and text with .astype(str)"
         )
     count = math.prod(shape)
     numbers = count * max(1, math.ceil(dtype.itemsize / 8))

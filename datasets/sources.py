@@ -51,7 +51,7 @@ def load(
     Parameters
     ----------
     source : str or path, default "handwritten"
-        A .mat, .npz, .csv, .tsv or .txt file, or a folder with one CSV file a view.
+        A .mat, .npz, .csv, .tsv or .txt file, or a folder with one CSV file per view.
         ``"handwritten"`` is the embedded Multiple Features set (R. Duin, UCI Machine Learning
         Repository, doi:10.24432/C5HC70, CC BY 4.0).
     labels : str, int or path, optional

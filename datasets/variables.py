@@ -129,7 +129,7 @@ def _refuse_cells_of_samples(variables: Variables, n: int) -> None:
         if n in (len(shapes), sum(s[0] for s in shapes), sum(s[-1] for s in shapes)):
             raise ValueError(
                 f"{name!r} has a cell for each sample or group of samples, not for each view; "
-                f"join them into one matrix a view, as with vertcat({name}{{:}})"
+                f"join them into one matrix per view, as with vertcat({name}{{:}})"
             )
 
 
@@ -234,10 +234,11 @@ def _why_unused(
         return "repeats the labels", False
     vector = labels_or_none(value)
     if vector is not None and len(vector) == n:
-        return f"has a value a sample; if it holds the labels, pass {option('labels', name)}", True
+        advice = f"if it holds the labels, pass {option('labels', name)}"
+        return f"has a value per sample; {advice}", True
     if is_label_name(name) and part_of(name):
         return ELSEWHERE, True
-    # One value a sample of a part, or vectors that differ from view to view.
+    # One value per sample of a part, or vectors that differ from view to view.
     is_long = any(max(getattr(cell, "shape", None) or [0]) > n / 2 for cell in cells(value))
     is_long |= isinstance(value, list) and len(value) > n / 2
     return f"is neither a matrix nor a vector of {n} values", is_long

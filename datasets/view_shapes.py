@@ -1,4 +1,4 @@
-"""Turning views, however they are stored, into matrices with one sample a row."""
+"""Turning views, however they are stored, into matrices with one sample per row."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def as_matrices(views: dict[str, Matrix], n: int, account: Account) -> dict[str,
             account.note(f"{size} is read as {view.shape[axis]} views")
             matrices |= {f"{name}({k})": v for k, v in enumerate(np.moveaxis(view, axis, 0), 1)}
         elif view.shape.count(n) == 1:
-            account.note(f"{size} is flattened to one row a sample")
+            account.note(f"{size} is flattened to one row per sample")
             matrices[name] = np.moveaxis(view, view.shape.index(n), 0).reshape(n, -1)
         else:
             raise ValueError(f"{size} has more than one axis that could count the {n} samples")

@@ -95,8 +95,8 @@ class MetricLearner(MetricLearnAdvice, LearnedMetric):
     Attributes
     ----------
     factors_ : list of ndarray
-        One F a view, whose metric on the scaled features is F F'; one in all if the method has
-        one metric.
+        For each view a factor F, such that its metric on the scaled features is F F'. A method
+        that learns one metric on all the views has one factor.
     metrics_ : list of ndarray
         Those square matrices, built when asked for.
     components_ : ndarray of shape (coordinates, features)
@@ -138,7 +138,7 @@ class MetricLearner(MetricLearnAdvice, LearnedMetric):
     verbose_feature_names_out: bool = False
 
     our_reading: ClassVar[bool] = False  # True: we could not check the method against its paper
-    _joint: ClassVar[bool] = False  # one factor on the views side by side, not one a view
+    _joint: ClassVar[bool] = False  # one factor on the views side by side, not one per view
     _reduce_to_span: ClassVar[bool] = True  # False: the method is at home with wide views
     _kernel: ClassVar[bool] = False  # True: the metric acts on the output of `_feature_maps`
     _passes: ClassVar[int] = 40  # over the data, that `max_time` must leave room for

@@ -27,7 +27,7 @@ FIRST_PRECISION = (
     0.04  # about its first value: weak, but it keeps separable classes' weights finite
 )
 
-AXES = 20  # principal axes a view, beside the regression: `HierarchicalMetric`'s default
+AXES = 20  # principal axes per view, beside the regression: `HierarchicalMetric`'s default
 MOST_CODES = 100  # rows spent on the classes; a random projection keeps more classes apart
 QUERIES, NEIGHBOURS = 400, 2000  # the most samples that weigh the maps: ample for 2K numbers
 MOST_DISTANCES = 30_000_000  # 240 MB
@@ -124,7 +124,7 @@ def map_weights(distances: Array, y: Indices) -> Array:
 
 
 def _class_codes(y: Indices, rng: np.random.Generator) -> Array:
-    """The corners of a regular simplex, one a class, randomly projected if they are very many."""
+    """The corners of a regular simplex, one per class, randomly projected if they are very many."""
     draws = rng.standard_normal((int(y.max()) + 1, code_length(y)))
     corners = np.linalg.qr(draws - draws.mean(axis=0))[0] * np.sqrt(y.max() / code_length(y))
     codes = corners[y]

@@ -52,33 +52,33 @@ MOST_NEIGHBOUR_PAIRS = 50_000  # by default; finding them takes seconds
 class HM3L(PairLearner):
     """Hierarchical multimodal metric learning (Zhang, Patel and Chellappa, CVPR 2017).
 
-    View k gets the metric P_k' M P_k, from `HierarchicalMetric` (eq. 5). `transform` sets the
-    L P_k x_k side by side, where M = L'L. So a squared distance after it is K times eq. 1's, which
-    averages over the K views.
+    Each view k is projected by its own matrix P_k, and all views share one metric M in the
+    projected space. `HierarchicalMetric` is the problem that this poses. The paper averages the
+    squared distance over the K views, so a squared distance after `transform` is K times as large.
 
     The defaults are not the paper's method: see `published` and `additions`.
 
     Parameters
     ----------
     n_components : int or None
-        The side of M. None is 20, plus the number of classes less one.
+        The dimension of the projected space. None gives 19 plus the number of classes.
     gamma : float
-        The price of the projections' squared norms.
+        The weight of the projections' squared norms.
     mu : float
         The squared distance that similar pairs should stay within.
     beta : float
         The squared distance that dissimilar pairs should stay beyond.
     C : float or None
-        The price of a pair's hinge loss. None is 10,000 over the number of pairs.
+        The weight of a pair's hinge loss. None gives 10,000 divided by the number of pairs.
     alpha : float
-        The similar pairs' share of that price.
+        The similar pairs' share of that weight.
     init : {"discriminant", "pca"}
-        Our start from a ridge regression of the classes, or the paper's, which `fit_pairs`
-        always uses.
+        Where to start: from a ridge regression of the classes, which is our addition, or from the
+        principal axes, as in the paper. `fit_pairs` always uses the principal axes.
     early_stopping : bool
-        End after a few iterations, and after more where held-out training data favours that:
-        a stationary point has a low rank and classifies poorly. `solution_.status` is then
-        `iteration_limit`, without a warning. A `max_iter` overrides it.
+        Stop after a few iterations, or after more if held-out training data favours that. A fully
+        converged metric has a low rank and classifies poorly. `solution_.status` is then
+        `iteration_limit`, without a warning. Setting `max_iter` overrides this.
     solver : str, Solver or callable
         A solver of the whole problem, or of the M-step, which then runs in `alternating`. The fit
         does not seek the global lower bound; `problem_.prior_bound()` does.

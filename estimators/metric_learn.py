@@ -27,7 +27,7 @@ PARAMETERS = {
     **dict.fromkeys(["diagonal", "diagonal_c"], "leave it out: the matrix is always full"),
     "k": "write n_neighbors",
     "regularization": "write LMNN(mu=1 - regularization)",
-    "n_components": "write max_features, which keeps so many principal components before the fit",
+    "n_components": "write max_features, which keeps that many principal components before the fit",
     "prior": "leave it out: the prior is the identity, on the features as `scale` leaves them",
     "preprocessor": "for row numbers write fit_pairs(X, pairs, labels) and pair_distance(X, pairs)",
 }

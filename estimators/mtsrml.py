@@ -35,31 +35,32 @@ DOUBLETS = 1_000  # the most by default: an exact solve then takes about a secon
 class MTSRML(PairLearner):
     """Multi-task sparse regression metric learning (Wu, Zhou, Zhu, Hu and Shi).
 
-    `GroupLasso` regresses the doublets' relations (-1 for the same class, +1 otherwise) on each
-    view's kernel. View m gets D_m = sum_i a_mi u_mi u_mi', projected on the PSD cone.
+    Each view's metric is a weighted sum over the same few doublets, which are pairs of samples:
+    D_m = sum_i a_mi u_mi u_mi', where u_mi is the difference of doublet i in view m. `GroupLasso`
+    finds the weights. D_m is then projected on the PSD cone, so that it defines a distance.
 
     The defaults are not the poster's method: see `published` and `additions`.
 
     Parameters
     ----------
     lam_ratio : float
-        lam as a share of lam_max, from which no doublet is left.
+        The penalty's weight `lam`, as a share of `lam_max`, at which no doublet is left.
     discriminant : bool
-        Our step: pose the problem on the few weighted directions a view of `HM3L`'s start.
-        `fit_pairs` ignores it.
+        Our addition: first map and weight the views as `HM3L`'s start does. It needs class labels,
+        so `fit_pairs` ignores it.
     mix : float
-        Our step: the share of a view's mean squared distance that is Euclidean in the problem's
-        coordinates, beside D_m.
+        Our addition: mix D_m with the Euclidean metric, which gets this share of each view's mean
+        squared distance.
     psd : bool
-        Our step: constrain each D_m to be PSD, as `GroupLasso.variant(psd=True)` does. The metrics
-        are then the optimum's own, which a projection would leave. This SDP is slower to solve.
+        Our addition: constrain each D_m to be PSD, so that nothing needs projecting afterwards.
+        The problem is then a semidefinite program, which is slower to solve.
 
     Attributes
     ----------
     metric_objective_ : float
-        Eq. 2 with the doublets' squared distances after `transform` in place of K_m a_m, and the
-        penalty of `solution_.x`. The proved gap is that of `solution_.objective`, which can be far
-        lower. `published(psd=True)` makes the two equal.
+        The objective of the metric that `transform` uses: the loss of its squared distances, plus
+        the penalty of `solution_.x`. The proved gap belongs to `solution_.objective`, which can be
+        far lower. `published(psd=True)` makes the two equal.
     """
 
     lam_ratio: float = 0.03
@@ -155,7 +156,7 @@ def _regression(
         if solution.converged:  # otherwise the solver is the cause, and its warning says so
             remedy = "lower lam_ratio" if problem.lam_max else "check that the samples differ"
             warn(
-                f"no group is left, so the metric is zero: lam is {ratio:g} times "
+                f"no doublet is left, so the metric is zero: lam is {ratio:g} times "
                 f"lam_max = {problem.lam_max:.6g}; {remedy}"
             )
         return [np.zeros((view.shape[1], 0)) for view in views]
@@ -165,7 +166,7 @@ def _regression(
 
 
 def _objective(problem: Any, A: Array, embedded: list[Array]) -> float:
-    """Eq. 2 with the squared distances between these points, and with the penalty of A."""
+    """The loss of the squared distances between these points, plus the penalty of A."""
     first, second = problem.pairs.T
     distances = np.array([np.sum((Z[first] - Z[second]) ** 2, axis=1) for Z in embedded])
     loss = np.sum((problem.z - distances) ** 2)
@@ -173,7 +174,7 @@ def _objective(problem: Any, A: Array, embedded: list[Array]) -> float:
 
 
 def _discriminant_maps(data: Training) -> list[Array]:
-    """One map a view, without the columns that a narrow view cannot fill."""
+    """One map per view, without the columns that a narrow view cannot fill."""
     views, y = data.views, data.classes
     with blas_threads_for(len(y) * max(view.shape[1] for view in views) ** 2):
         maps = discriminant_start(views, y, code_length(y) + AXES, data.rng)

@@ -24,8 +24,8 @@ class PairClassifier(MetricLearnAdvice, ClassifierMixin, MetaEstimatorMixin, Bas
     Parameters
     ----------
     estimator : estimator
-        Any of the thirteen; a clone of it is fitted to the pairs. To keep a metric that is fitted
-        already, wrap it in scikit-learn's `FrozenEstimator`.
+        Any estimator of cvxmetric. A clone of it is fitted to the pairs. To keep a metric that is
+        fitted already, wrap it in scikit-learn's `FrozenEstimator`.
 
     Attributes
     ----------

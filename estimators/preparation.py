@@ -32,7 +32,7 @@ class Reduction:
     """How a method wants its views grouped and cut down."""
 
     groups: list[tuple[int, ...]]  # the views of each block
-    most: int | None  # principal components a block
+    most: int | None  # principal components per block
     to_span: bool  # whether a block wider than the sample is reduced to its span
     kernel: bool  # whether `most` counts a feature map's outputs, not the views' own components
     set_up_flops: Callable[[int, int], float]  # of the method, for samples and features

@@ -71,7 +71,7 @@ class ViewScaling:
 
 
 def scale_by_view(scale: Any, names: list[str]) -> list[bool | str]:
-    """The estimators' `scale` as one value a view."""
+    """The estimators' `scale` as one value per view."""
     if isinstance(scale, Mapping):
         named = {str(name): how for name, how in scale.items()}
         if unknown := [name for name in named if name not in names]:

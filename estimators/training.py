@@ -94,7 +94,7 @@ class Training:
 
     @cached_property
     def views(self) -> list[Array]:
-        """One samples x features array a block."""
+        """One samples x features array per block."""
         return list(self.each_view())
 
     @cached_property
@@ -111,7 +111,7 @@ class Training:
 
 
 class Posed(NamedTuple):
-    """A method's problem, and the way from its solution to one factor a block."""
+    """A method's problem, and the way from its solution to one factor per block."""
 
     problem: Problem
     factors: Callable[[Solution], Sequence[Array]]

@@ -64,14 +64,14 @@ def as_blocks(x: Any, name: str, sides: Sequence[int], listed: bool) -> list[Arr
     if not listed:
         return [as_floats(x, name, shape=(sides[0], sides[0]), copy=False)]
     if not isinstance(x, list | tuple | np.ndarray) or len(x) != len(sides):
-        raise ValueError(f"{name} must be a list of {len(sides)} matrices, one a view")
+        raise ValueError(f"{name} must be a list of {len(sides)} matrices, one per view")
     return [as_floats(x[k], f"{name}[{k}]", (n, n), copy=False) for k, n in enumerate(sides)]
 
 
 def as_views(views: Iterable[Any]) -> tuple[Array, ...]:
     """One or more samples-by-features arrays with the same number of rows."""
     if getattr(views, "ndim", None) == 2 or not isinstance(views, Iterable):
-        raise ValueError("views must be a list of arrays, one a view; for a single view pass [X]")
+        raise ValueError("views must be a list of arrays, one per view; for a single view pass [X]")
     arrays = tuple(
         as_floats(view, f"view {k}", largest=LARGEST_FEATURE) for k, view in enumerate(views)
     )

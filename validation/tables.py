@@ -71,7 +71,7 @@ class Tabular:
         return table.header, ([_value(cell) for cell in row] for row in table.rows)
 
     def to_frame(self) -> pd.DataFrame:
-        """One line a row, with every digit.
+        """One line per row, with every digit.
 
         Returns
         -------

@@ -100,10 +100,11 @@ def command(
     every: Every = None,
     rates: Rates = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
-    d: Annotated[int, _step("--d", "The side of M: principal components a view.")] = 10,
+    d: Annotated[int, _step("--d", "The principal components kept of each view.")] = 10,
     pairs: Annotated[int, _step("--pairs", "Random pairs, half of them similar.")] = 1000,
     C: Annotated[
-        float | None, _step("--C", "The hinges' weight; inf is eq. 3.", "1000 / pairs")
+        float | None,
+        _step("--C", "The hinges' weight; inf gives hard constraints.", "1000 / pairs"),
     ] = None,
     mu: Annotated[float, _step("--mu", "The similar pairs' threshold.")] = 0.5,
     beta: Annotated[float, _step("--beta", "The other pairs' threshold.")] = 1.5,

@@ -60,7 +60,9 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="Draws the pairs.")] = 0,
     pairs: Annotated[int | None, _setting("--pairs", "The M-step's pairs.", "1000")] = None,
     d: Annotated[int | None, _setting("--d", "The side of M.", "10")] = None,
-    C: Annotated[float | None, _setting("--C", "inf gives eq. 3.", "1000 / pairs")] = None,
+    C: Annotated[
+        float | None, _setting("--C", "inf gives hard constraints.", "1000 / pairs")
+    ] = None,
     mu: Annotated[float | None, _setting("--mu", "The similar pairs' threshold.", "0.5")] = None,
     beta: Annotated[float | None, _setting("--beta", "The other pairs' threshold.", "1.5")] = None,
     alpha: Annotated[float | None, _setting("--alpha", "The similar pairs' share.", "0.5")] = None,

@@ -17,11 +17,11 @@ class EMGMML(PriorLearner):
     Parameters
     ----------
     ridge : float
-        Times the number of pairs, the weight of the symmetrised LogDet divergence from the
-        Euclidean metric. It must be positive, as the scatters of wide data are singular.
+        The weight, per pair, of the symmetrised LogDet divergence from the Euclidean metric. It
+        must be positive, because the scatter matrices of wide data are singular.
     gamma : float or None
-        The price of the weights' squared norm: more makes them more even. None is the sum of the
-        views' losses.
+        The cost of the weights' squared norm. A larger one makes the weights more even. None gives
+        the sum of the views' losses.
 
     Attributes
     ----------

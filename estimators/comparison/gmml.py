@@ -19,8 +19,8 @@ class GMML(PriorLearner):
     t : float
         The place on that geodesic, from 0 to 1.
     ridge : float
-        Times the number of pairs, the weight of the symmetrised LogDet divergence from the
-        Euclidean metric. It must be positive, as the scatters of wide data are singular.
+        The weight, per pair, of the symmetrised LogDet divergence from the Euclidean metric. It
+        must be positive, because the scatter matrices of wide data are singular.
     """
 
     t: float = 0.5

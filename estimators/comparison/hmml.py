@@ -10,7 +10,7 @@ from cvxmetric.formulations.triplets.methods import HMMLProblem
 class HMML(TripletLearner):
     """Heterogeneous multi-metric learning (our reading of Zhang et al., FUSION 2011).
 
-    It is LMNN with one metric a view, and margins on the sum of the views' squared distances.
+    It is LMNN with one metric per view, and margins on the sum of the views' squared distances.
 
     Parameters
     ----------

@@ -23,7 +23,7 @@ class LM3L(PairLearner):
     Parameters
     ----------
     q : float
-        The exponent of the views' weights, above 1: more keeps them more even.
+        The exponent of the views' weights, above 1. A larger one keeps them more even.
     mu : float
         The squared distance that parts similar from dissimilar pairs in each view.
     tau : float

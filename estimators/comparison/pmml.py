@@ -10,7 +10,7 @@ from cvxmetric.formulations.logdet.methods import PMMLProblem
 class PMML(PriorLearner):
     """Pairwise-constrained multiple metric learning (our reading of Cui et al., CVPR 2013).
 
-    It learns one metric a view, each near the Euclidean one in LogDet divergence, whose mean
+    It learns one metric per view, each near the Euclidean one in LogDet divergence, whose mean
     squared distance tells similar from dissimilar pairs. The metrics are divided by the number of
     views, so they add up to that mean.
 

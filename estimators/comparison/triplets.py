@@ -1,4 +1,4 @@
-"""What LMNN, HMML and MKE share: triplets from classes or pairs, and one factor a block."""
+"""What LMNN, HMML and MKE share: triplets from classes or pairs, and one factor per block."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class HierarchicalMetric(VerifiedProblem):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view.
+        One samples x features array per view.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples.
     labels : array of shape (m,)
@@ -208,7 +208,7 @@ class HierarchicalMetric(VerifiedProblem):
             raise ValueError("x must be the pair (M, [P_1, ..., P_K])")
         M, Ps = x
         if not (isinstance(Ps, tuple | list) or np.ndim(Ps) == 3) or len(Ps) != K:
-            raise ValueError(f"x must be (M, Ps), where Ps lists {K} matrices, one a view")
+            raise ValueError(f"x must be (M, Ps), where Ps lists {K} matrices, one per view")
         return checks.as_floats(M, "M", shape=(d, d)), [
             checks.as_floats(Ps[k], f"Ps[{k}]", shape=(d, width))
             for k, width in enumerate(self.widths)

@@ -41,7 +41,7 @@ class LM3LProblem(VerifiedProblem):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view.
+        One samples x features array per view.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples.
     labels : array of shape (m,)

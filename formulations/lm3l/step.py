@@ -116,7 +116,7 @@ class LM3LStep(HingeProblem):
         coupling /= len(X) * max(math.comb(K, 2), 1)
         cost = self.eta * coupling + self.ridge / K * np.eye(len(coupling))
 
-        # A sample becomes one point a view, zero outside that view's columns.
+        # A sample becomes one point per view, zero outside that view's columns.
         paired, renumbered = np.unique(self.pairs, return_inverse=True)
         rows = [view[paired] for view in self.views]
         points = linalg.block_diag(*(view - np.median(view, axis=0) for view in rows))

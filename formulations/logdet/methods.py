@@ -28,7 +28,7 @@ class ITMLProblem(LogDetProblem):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view. They are put side by side.
+        One samples x features array per view. They are put side by side.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples. Pairs of equal samples are dropped.
     labels : array of shape (m,)
@@ -80,7 +80,7 @@ class PMMLProblem(LogDetProblem):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view.
+        One samples x features array per view.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples.
     labels : array of shape (m,)
@@ -138,7 +138,7 @@ class LDMLProblem(LogDetProblem):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view. They are put side by side.
+        One samples x features array per view. They are put side by side.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples.
     labels : array of shape (m,)

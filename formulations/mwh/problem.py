@@ -41,7 +41,7 @@ class MWHProblem(LabelledPairs):
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view. They are put side by side.
+        One samples x features array per view. They are put side by side.
     pairs : array of shape (m, 2)
         The row numbers of each pair's samples.
     labels : array of shape (m,)

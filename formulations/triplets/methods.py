@@ -21,23 +21,23 @@ SINGULAR = 1e-12  # of a cost's eigenvalues, once its diagonal is 1
 
 
 class HMMLProblem(TripletProblem):
-    """LMNN's objective with one metric a view (our reading of Zhang et al., 2011).
+    """LMNN's objective with one metric per view (our reading of Zhang et al., 2011).
 
         min (1 - mu) sum d(i, j) + mu sum [1 + d(i, j) - d(i, l)]+ + ridge s sum_k tr M_k
 
     d sums the views' squared distances. The last term is ours: s sums the neighbour pairs' squared
     Euclidean distances (1 if that is zero). A point lists the PSD M_k, or is M if there is one
-    view. The dual has one multiplier a triplet; `triplets` says which.
+    view. The dual has one multiplier per triplet; `triplets` says which.
 
     Parameters
     ----------
     views : sequence of arrays
-        One samples x features array a view.
+        One samples x features array per view.
     neighbours : array of shape (m, 2)
         Rows (i, j): sample j should stay near sample i.
     impostors : array of shape (samples,) or (q, 2)
-        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
-        rows (i, l).
+        The samples l that should lie further from i than j does. Give each sample's class, so that
+        l is every sample of another class, or give rows (i, l).
     mu : float, default=0.5
         The share of the hinges against the neighbours' distances, from 0 to 1.
     ridge : float, default=0.0
@@ -103,8 +103,8 @@ class LMNNProblem(HMMLProblem):
     neighbours : array of shape (m, 2)
         Rows (i, j): sample j should stay near sample i.
     impostors : array of shape (samples,) or (q, 2)
-        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
-        rows (i, l).
+        The samples l that should lie further from i than j does. Give each sample's class, so that
+        l is every sample of another class, or give rows (i, l).
     mu : float, default=0.5
         The share of the hinges against the neighbours' distances, from 0 to 1.
     ridge : float, default=0.0
@@ -144,12 +144,12 @@ class MKEProblem(TripletProblem):
     Parameters
     ----------
     views : sequence of arrays
-        The features F_k of each kernel, one sample a row.
+        The features F_k of each kernel, one sample per row.
     neighbours : array of shape (m, 2)
         Rows (i, j): sample j should stay near sample i.
     impostors : array of shape (samples,) or (q, 2)
-        The l of each i's triplets: a class a sample, so that l is every sample of another class, or
-        rows (i, l).
+        The samples l that should lie further from i than j does. Give each sample's class, so that
+        l is every sample of another class, or give rows (i, l).
     beta : float, default=1e5
         The price of the mean hinge.
     """

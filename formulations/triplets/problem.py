@@ -39,7 +39,7 @@ class TripletProblem(HingeProblem):
 
     (i, j) runs over the rows of `neighbours`. `impostors` gives the l for each i: either one
     class label a sample, so that l is every sample of another class, or rows (i, l).
-    The dual has one multiplier a triplet; `triplets` says which.
+    The dual has one multiplier per triplet; `triplets` says which.
     """
 
     hinge_noun = "triplets"

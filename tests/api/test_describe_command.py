@@ -7,7 +7,8 @@ ACCOUNT = """\
 data: 12 samples, 3 classes, views X1 (2), X2 (3)
   labels: 'y'
   views: 'X1', 'X2'
-  left out: 'fold' has a value a sample; if it holds the labels, pass labels='fold' (--labels fold)
+  left out: 'fold' has a value per sample; if it holds the labels, pass labels='fold' \
+(--labels fold)
 """
 X = np.random.default_rng(0).normal(size=(12, 5))
 

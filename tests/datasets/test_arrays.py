@@ -32,7 +32,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*'order' has a value a sample")
+@pytest.mark.filterwarnings("ignore:.*'order' has a value per sample")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_matlab_layouts(saved, layout):
     data = cm.load(saved(**LAYOUTS[layout]))
@@ -53,7 +53,7 @@ def test_a_view_of_one_column_and_a_matrix_cut_by_widths(saved):
     assert_array_equal(cm.load(saved(X=np.hstack([A, B]), y=Y), views=[4, 9]).views[1], B)
 
 
-@pytest.mark.filterwarnings("ignore:.*'diet' has a value a sample")
+@pytest.mark.filterwarnings("ignore:.*'diet' has a value per sample")
 def test_each_ambiguity_names_the_option_that_settles_it(saved):
     path = saved(X=[A, B], diet=Y, sex=Y % 2)
     with pytest.raises(ValueError, match=r"'diet', 'sex'.*labels='diet' \(--labels diet\)"):

@@ -59,7 +59,7 @@ def test_the_kinds_of_doublets(X, y, pairs, count):
 
 @pytest.mark.parametrize("ratio", [1, 2])
 def test_from_lam_max_up_no_group_is_left(X, y, ratio):
-    with pytest.warns(UserWarning, match="no group is left") as notes:
+    with pytest.warns(UserWarning, match="no doublet is left") as notes:
         model = cm.MTSRML([3, 3], lam_ratio=ratio).fit(X, y)
     assert f"lam_max = {model.problem_.lam_max:.6g}" in str(notes[0].message)
     assert (model.solution_.status, model.solution_.iterations) == ("optimal", 0)

@@ -136,7 +136,7 @@ def convergence(evaluation: Scores) -> Plot:
     def draw(axes: Any, panel: Panel) -> None:
         costs = np.array(panel.trial.costs)
         axes.plot(costs / costs[0], marker=".", markersize=3, linewidth=1)
-        axes.set(xlabel="iteration", ylabel="cost (eq. 5) / cost at the start", ylim=(0, None))
+        axes.set(xlabel="iteration", ylabel="objective / objective at the start", ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.grid(alpha=0.2)
 

@@ -70,7 +70,7 @@ class Split:
 def drawn_splits(
     y: Indices, groups: Indices | None, count: int, test_size: float, seed: int
 ) -> tuple[list[Split], str]:
-    """Our own splits, one a seed, and their description."""
+    """Our own splits, one per seed, and their description."""
     if as_count(count, "splits") > MOST_SPLITS:
         raise ValueError(f"splits must be at most {MOST_SPLITS:,}, not {count:,}")
     seeds = _seeds(seed, count)

@@ -12,7 +12,7 @@ from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.exchange.classes import can_be_stored, is_ours
 
-PER_PAIR = ("pairs", "neighbours", "labels", "z", "weights", "thresholds")  # one entry a pair
+PER_PAIR = ("pairs", "neighbours", "labels", "z", "weights", "thresholds")  # one entry per pair
 
 
 def editable(problem: Problem) -> bool:
@@ -31,7 +31,7 @@ def n_pairs(problem: Problem) -> int:
 
 
 def arrays(problem: Problem) -> tuple[Array, ...]:
-    """One array a view: its features, or its kernel."""
+    """One array per view: its features, or its kernel."""
     given = problem.arguments()
     return (given["X"],) if "X" in given else given.get("views") or given.get("kernels", ())
 

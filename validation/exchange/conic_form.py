@@ -142,7 +142,7 @@ def sides(form: ConicForm) -> Array:
 
 
 def write_lines(stream: IO[str], *columns: Any) -> None:
-    """One line a row, with every digit that tells two floats apart. Scalars are repeated."""
+    """One line per row, with every digit that tells two floats apart. Scalars are repeated."""
     columns = np.broadcast_arrays(*columns)
     template = " ".join(["{}"] * len(columns)) + "\n"
     for start in range(0, len(columns[0]), LINES_AT_ONCE):

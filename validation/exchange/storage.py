@@ -24,8 +24,8 @@ def save(item: Any, path: PathLike) -> None:
     Parameters
     ----------
     item : Problem, Solution or fitted estimator
-        A problem of your own must define `arguments`. An estimator is one of the thirteen or a
-        `PairClassifier`; its training data is not written, but for MKE's landmarks.
+        A problem of your own must define `arguments`. An estimator must be one of cvxmetric's.
+        Its training data is not written, except for the landmarks of `MKE`.
     path : str or path
         Its name ends in .npz or, for a problem, in .mat.
     """

@@ -24,7 +24,7 @@ MOST_ENTRIES = 300_000_000  # of the projected views together
 def step_from_data(
     data: Dataset, d: int, n_pairs: int, seed: int = 0, **settings: float
 ) -> MetricStep:
-    """HM3L's first M-step: d principal components a view and random pairs, half similar."""
+    """HM3L's first M-step: d principal components per view and random pairs, half similar."""
     widest = min(LARGEST_SIDE, MOST_ENTRIES // (len(data.y) * len(data.views)))
     d, count = _at_most(widest, d, "d"), _at_most(MOST_PAIRS, n_pairs, "pairs")
     pairs, labels = random_pairs(data.y, count, np.random.default_rng(seed))

@@ -77,11 +77,11 @@ def planted_step(
         The share of the violated and slack pairs that are tight all the same. At 0 the optimal M
         is unique.
     C : float, optional
-        By default 100 / pairs; `math.inf` gives eq. 3. The construction chooses alpha.
+        By default 100 / pairs; `math.inf` gives hard constraints. The construction chooses alpha.
     mu, beta : float
         The thresholds of similar and dissimilar pairs.
     infeasible : bool
-        Give an eq. 3 that no M satisfies.
+        Give hard constraints that no M satisfies.
     seed : int
         Draws the instance.
 
@@ -100,7 +100,7 @@ def planted_step(
         C = math.inf if infeasible else 100 / pairs
     hard = math.isinf(as_number(C, "C", positive=True, most=math.inf))
     if infeasible and not (hard and pairs >= 2):
-        raise ValueError("an infeasible instance is eq. 3 (C=inf) with at least 2 pairs")
+        raise ValueError("an infeasible instance needs hard constraints (C=inf) and two pairs")
 
     labels = np.where(np.arange(pairs) % 2, 1.0, -1.0)
     # This many tight pairs fix M on its face and leave the multipliers unique.

@@ -28,13 +28,13 @@ NESTED = ("parameters", "environment", "history", "trace")
 class Results(Tabular):
     """What `sweep` and `load_sweep` return. It prints as its `summary`.
 
-    `to_frame` and `to_csv` have one line a run, with its settings, versions and hardware.
+    `to_frame` and `to_csv` have one line per run, with its settings, versions and hardware.
     `to_latex` gives the summary, under comments that record those conditions.
 
     Attributes
     ----------
     rows : tuple of Row
-        One a run, in the order of instances, solvers and seeds.
+        One per run, in the order of instances, solvers and seeds.
     reused : int
         How many of them an earlier call had stored.
     """

@@ -40,7 +40,7 @@ def sweep(
     every: int | None = None,
     clock: str = "wall",
 ) -> Results:
-    """Run every solver on every instance that it applies to, once a seed, each in a process.
+    """Run every solver on every instance that it applies to, once per seed, each in a process.
 
     Every solver is timed until its point is within `tol` of the best bound, which we prove
     beforehand. Judging is never charged to it.

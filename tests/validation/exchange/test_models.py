@@ -84,7 +84,7 @@ def test_names_missing_views_and_settings_are_kept(X, y, reloaded):
 
 
 def test_the_zero_metric_is_kept(X, y, reloaded):
-    with pytest.warns(UserWarning, match="no group is left"):
+    with pytest.warns(UserWarning, match="no doublet is left"):
         model = cm.MTSRML(lam_ratio=2).fit(X, y)
     assert_array_equal(reloaded(model).transform(X), np.zeros((30, 1)))
 

@@ -13,7 +13,7 @@ PLANTED = {
     "step, full rank": cm.planted_step(3, 40, rank=3, views=1),
     "step, ill-conditioned": cm.planted_step(4, 40, condition=100, seed=1),
     "step, degenerate": cm.planted_step(4, 40, degeneracy=0.6),
-    "eq. 3": cm.planted_step(3, 24, rank=2, C=math.inf),
+    "hard constraints": cm.planted_step(3, 24, rank=2, C=math.inf),
     "lasso": cm.planted_lasso(30),
     "lasso, full support": cm.planted_lasso(15, support=15),
     "lasso, empty support": cm.planted_lasso(15, support=0),
@@ -141,7 +141,7 @@ def test_a_size_beyond_the_references_needs_no_solver():
     [
         (cm.planted_step, {"d": 3, "rank": 4}, "rank must be at most d"),
         (cm.planted_step, {"pairs": 5, "rank": 4}, "takes 10 pairs"),
-        (cm.planted_step, {"infeasible": True, "C": 1.0}, "eq. 3"),
+        (cm.planted_step, {"infeasible": True, "C": 1.0}, "hard constraints"),
         (cm.planted_step, {"pairs": 10**9}, "the limit is"),
         (cm.planted_lasso, {"doublets": 10**5}, "the limit is"),
         (cm.planted_lasso, {"doublets": 5, "support": 6}, "support must be at most"),
