@@ -16,7 +16,7 @@ Array = NDArray[Any]  # always float64, which NumPy's annotations lose in arithm
 Indices = NDArray[np.intp]
 
 UNIT = 2.0**-53  # the most that one rounding changes a number, relatively
-TINY = 2.0**-1022  # the most that one underflow loses, even if it flushes to zero
+TINY = 2.0**-1022  # far more than one underflow loses, and not itself subnormal, which is slow
 OUTWARD = 1 + 32 * UNIT  # covers the few roundings in computing a radius
 LIBRARY_ERROR = 16 * UNIT  # of log and exp: NumPy's vectorised ones promise half of this
 

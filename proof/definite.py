@@ -35,7 +35,10 @@ def margin(matrix: Ball) -> Array:
     side, sizes = len(matrix.mid), np.abs(np.diagonal(matrix.mid))
     scale = np.sqrt(sizes + np.diagonal(matrix.radii) + TINY)
     # A symmetric E with |E| <= R lies between -/+ diag(s_a sum_b R_ab / s_b), for any s > 0.
-    radii = scale * (matrix.radii @ (1 / scale)) if np.any(matrix.rad) else 0.0
+    # LAPACK reads one triangle, whose radii then stand for the other too.
+    radii: Any = 0.0
+    if np.any(matrix.rad):
+        radii = scale * (np.maximum(matrix.radii, matrix.radii.T) @ (1 / scale))
     underflow = side * (side + 2) * TINY * (1 + scale.max())
     return (radii + underflow + cholesky_error(side) * (sizes + radii)) * (1 + gamma(side + 8))
 
@@ -123,7 +126,7 @@ class Pencil:
 
 def is_psd_as_given(matrix: Array) -> bool:
     """Whether a float matrix is symmetric and PSD, as the exact rationals that it holds."""
-    if not (np.isfinite(matrix).all() and np.array_equal(matrix, matrix.T)):
+    if not _is_symmetric(matrix):
         return False
     used = np.flatnonzero(matrix.any(axis=0))
     part = matrix if len(used) == len(matrix) else matrix[np.ix_(used, used)]
@@ -145,6 +148,7 @@ class Factored:
 
 def gram(factor: Array) -> Array:
     """F F', with the diagonal raised so that it is PSD in spite of its rounding (lemma 7)."""
+    factor = np.asarray(factor, dtype=np.float64)
     side, rank = factor.shape
     checkpoint(side * side * rank)
     matrix = factor @ factor.T  # NumPy computes one triangle, and mirrors it
@@ -157,9 +161,13 @@ def are_psd(blocks: Sequence[Array], source: Any = None) -> bool:
     """Whether all are. If they are the `matrices` of the source, no factorisation is needed."""
     made = source.matrices if isinstance(source, Factored) else []
     return all(
-        np.isfinite(M).all() if any(np.array_equal(M, G) for G in made) else is_psd_as_given(M)
+        _is_symmetric(M) if any(np.array_equal(M, G) for G in made) else is_psd_as_given(M)
         for M in blocks
     )
+
+
+def _is_symmetric(matrix: Array) -> bool:
+    return bool(np.isfinite(matrix).all()) and linalg.issymmetric(matrix)
 
 
 def log_determinant(matrix: Any) -> Ball | None:

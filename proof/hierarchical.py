@@ -95,11 +95,12 @@ def lowest_point(lines: Sequence[Line], gamma: float) -> tuple[float, float]:
     height, price = np.array([Line(0.0, 0.0), *filter(lambda x: np.isfinite(x).all(), lines)]).T
     with np.errstate(all="ignore"):
         corners = ((height[:, None] - height) / (price[:, None] - price)).ravel()
-    t = np.r_[0.0, corners[np.isfinite(corners) & (corners > 0)]]
-    exact = Ball(t, 4 * UNIT * t)
+    t = np.r_[0.0, corners[np.isfinite(corners) & (corners >= 0)]]
+    exact = Ball(t, 4 * UNIT * t + TINY)
     envelope = (height - exact[:, None] * price).lower.max(axis=1)
     values = (2 * (gamma * exact).sqrt() + envelope).lower
-    return float(t[values.argmin()]), max(float(values.min()), 0.0)
+    beyond = 1e154 * math.sqrt(gamma)  # holds at any corner that has overflowed
+    return float(t[values.argmin()]), max(min(float(values.min()), beyond), 0.0)
 
 
 def _few_columns(centred: Array, pairs: Indices) -> Array:

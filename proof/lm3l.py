@@ -83,7 +83,15 @@ class LM3L:
         return HingeDual(lam, y < 0, [Slack(self.cost, scatter(1), scatter(-1))], value)
 
 
+def sum_to_one(weights: Array) -> bool:
+    """As nearly as K weights do once they are divided by their sum."""
+    return abs(math.fsum(weights) - 1) <= gamma(len(weights) + 1)
+
+
 def view_prices(weights: Array, q: float) -> Ball:
-    """a_k = (K w_k)^q / K. The power magnifies the rounding of its base q times (lemma 2)."""
+    """a_k = (K w_k)^q / K. If the weights `sum_to_one`, it also holds those that do so exactly.
+
+    The power magnifies the rounding of its base q times (lemma 2).
+    """
     prices = (len(weights) * weights) ** q / len(weights)
-    return Ball(prices, gamma(2 * q + 20) * prices + TINY)
+    return Ball(prices, gamma((len(weights) + 4) * q + 20) * prices + TINY)

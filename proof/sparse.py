@@ -65,9 +65,9 @@ class BallMatrix:
         """In working precision (lemma 3)."""
         terms = int(np.diff(self.largest.indptr).max(initial=0))
         checkpoint(50 * terms * other.mid.nnz)
-        spread = (
-            self.largest @ (gamma(terms) * other.largest + other.rad) + self.rad @ other.largest
-        )
+        errors = gamma(terms) * other.largest
+        errors.data += TINY
+        spread = self.largest @ (errors + other.rad) + self.rad @ other.largest
         spread.data = (spread.data + 4 * terms * TINY) * (1 + gamma(terms + 8))
         pattern = self.largest.astype(bool) @ other.largest.astype(bool)
         return BallMatrix(self.mid @ other.mid, spread + 4 * terms * TINY * pattern)

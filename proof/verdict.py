@@ -120,7 +120,8 @@ class Figures:
         above = max(self.rounding, self.ceiling.value - self.objective)
         below = max(self.objective - self.lower, self.rounding if self.violation else 0.0)
         width = relative(above + below, self.floor.unit(self.objective, self.lower))
-        return math.inf if math.isnan(width + self.objective) else width * (1 + 8 * UNIT)
+        is_unknown = any(map(math.isnan, (width, self.objective, self.ceiling.value)))
+        return math.inf if is_unknown else width * (1 + 8 * UNIT)
 
     @property
     def is_contradictory(self) -> bool:

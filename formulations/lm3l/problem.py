@@ -13,7 +13,7 @@ from cvxmetric.formulations.lm3l.step import LM3LStep
 from cvxmetric.formulations.problem import Dual, Finding, Point
 from cvxmetric.formulations.verified_problem import VerifiedProblem
 from cvxmetric.proof.ball import Ball
-from cvxmetric.proof.lm3l import LM3L, view_prices
+from cvxmetric.proof.lm3l import LM3L, sum_to_one, view_prices
 
 STEERING = 1e-9  # the accuracy of the stationarity measure
 LARGEST_EXPONENT = 50  # keeps K^q finite
@@ -104,7 +104,8 @@ class LM3LProblem(VerifiedProblem):
         return self.uniform._objective_at(Q, view_prices(weights, self.q), accuracy), 0.0
 
     def _is_in_domain(self, x: Point, source: Any) -> bool:
-        return self.uniform._is_in_domain(self._parts(x).Q, source)
+        Q, weights, _ = self._parts(x)
+        return sum_to_one(weights) and self.uniform._is_in_domain(Q, source)
 
     def gaps(self, x: Point) -> tuple[float, float]:
         """The shares of the objective that a new Q, and new weights, can gain at most."""
