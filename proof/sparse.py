@@ -1,4 +1,4 @@
-"""Sparse products to twice the working precision. A result that is exact has no radius."""
+"""Sparse products to twice the working precision. Short numbers add up with no radius."""
 
 from __future__ import annotations
 

@@ -86,13 +86,16 @@ def hard_lasso(seed):
     return kind, cm.GroupLasso([K * tilt for K in kernels], z, lam)
 
 
-METHODS = ["LMNN", "HMML", "MKE", "LM3L", "ITML", "PMML", "LDML", "MMC", "GMML", "EMGMML"]
+METHODS = [
+    "LMNN", "HMML", "MKE", "LM3L", "ITML", "PMML", "LDML", "MMC", "GMML", "WeightedGMML", "EMGMML",
+    "MWH",
+]  # fmt: skip
 
 
-def hard_method(seed):
-    """(kind, the convex problem of a comparison method), or None if it refuses such data."""
+def hard_method(method, seed, with_view_weights=False):
+    """(kind, the problem of a comparison method), or None if it refuses such data."""
     rng = np.random.default_rng([seed, 12])
-    method, kind = METHODS[seed % len(METHODS)], KINDS[rng.integers(len(KINDS))]
+    kind = KINDS[seed % len(KINDS)]
     classes = np.arange(9) % 3
     views = [spoiled(rng, kind, classes, width) for width in (2, 2)]
     pairs = np.column_stack(np.triu_indices(9, 1))[::2]
@@ -104,8 +107,12 @@ def hard_method(seed):
             problem = getattr(cm, f"{method}Problem")(data, neighbours, classes, ridge=1e-3)
         elif method == "MKE":
             problem = cm.MKEProblem(views, neighbours, classes, beta=100.0)
+        elif method == "WeightedGMML":
+            from cvxmetric.formulations.gmml.problem import WeightedGMMLProblem
+
+            problem = WeightedGMMLProblem(views, pairs, labels, t=0.3)
         else:
             problem = getattr(cm, f"{method}Problem")(views, pairs, labels)
     except ValueError:
         return None
-    return f"{method}, {kind}", problem.uniform if method == "LM3L" else problem
+    return kind, problem.uniform if method == "LM3L" and not with_view_weights else problem

@@ -403,6 +403,7 @@ def false_claims(case, result, tol=1e-6):
     is_false = {
         "lower bound": result.lower_bound > optimum,
         "upper bound": getattr(result, "upper_bound", math.inf) < optimum,
+        "withdrawn bound": bool(getattr(result, "faults", ())),
         "infeasible": status == "infeasible" and optimum != math.inf,
         "unbounded": status == "unbounded" and optimum != -math.inf,
     }

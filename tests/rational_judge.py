@@ -9,6 +9,7 @@ from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
+from flint import ctx, fmpq, fmpq_mat
 from scipy.optimize import brentq
 from scipy.special import expit
 
@@ -47,6 +48,35 @@ def inverse(matrix):
     return A[:, n:]
 
 
+def eigenvalues(matrix):
+    """In rising order and to 100 digits, for a matrix whose eigenvalues are all real."""
+    rows = [[fmpq(v.numerator, v.denominator) for v in row] for row in matrix]
+    with ctx.workprec(400):
+        roots = fmpq_mat(rows).charpoly().complex_roots()
+        parts = [root.real.mid().man_exp() for root, times in roots for _ in range(times)]
+    return sorted(int(digits) * Fraction(2) ** int(power) for digits, power in parts)
+
+
+def identity(side):
+    return exact(np.eye(side))
+
+
+def log_determinant(matrix):
+    """None unless the matrix is definite."""
+    found = pivots(matrix)
+    return log(math.prod(found)) if found and all(found) else None
+
+
+def softplus(value):
+    return max(value, 0) + log(1 + exp(-min(abs(value), 1000)))
+
+
+def negative_entropy(a):
+    if a < 1e-40:  # log(1 - a) would need more digits
+        return a and a * log(a) + a * a / 2 - a
+    return a * log(a) + ((1 - a) and (1 - a) * log(1 - a))
+
+
 def differences(view, pairs):
     rows = exact(view)
     return rows[pairs[:, 0]] - rows[pairs[:, 1]]
@@ -55,6 +85,16 @@ def differences(view, pairs):
 def forms(view, pairs, M):
     u = differences(view, pairs)
     return (u.dot(exact(M)) * u).sum(axis=1)
+
+
+def scatter(view, pairs, weights):
+    u = differences(view, pairs)
+    return (u.T * weights).dot(u)
+
+
+def covariance(view):
+    centred = exact(view) - exact(view).sum(axis=0) / len(view)
+    return centred.T.dot(centred) / len(view)
 
 
 def positive(values):
@@ -110,73 +150,158 @@ class Lasso:
 
 
 class Method:
-    """A comparison method's objective. Its bounds are held against points, not duals."""
+    """A comparison method. `bound` is what a solution's dual proves, or None if it is infeasible."""
 
-    unit, dual = 1, None
+    unit = 1
 
     def __init__(self, problem):
         self.p = problem
         self.y = getattr(problem, "labels", np.empty(0)).astype(int).astype(object)
 
     def point(self, x):
-        name = type(self.p).__name__.removesuffix("Problem").lower()
-        value = getattr(self, name)(x if isinstance(x, list) else [x])
-        return value if isinstance(value, tuple) else (value, 0)
+        return self.objective(*(x if isinstance(x, list) else [x])), 0
 
-    def _joint(self, M):
-        return forms(np.hstack(self.p.views), self.p.pairs, M)
+    @property
+    def joined(self):
+        return np.hstack(self.p.views)
 
-    def _triplets(self, Ms):
-        p = self.p
+    def distances(self, M):
+        return forms(self.joined, self.p.pairs, M)
 
+
+class Triplets(Method):
+    """LMNN, HMML and MKE."""
+
+    def __init__(self, problem):
+        super().__init__(problem)
+        classes = problem.impostors
+        others = [np.flatnonzero(classes != own) for own in classes]
+        listed = np.array([(i, j, k) for i, j in problem.neighbours for k in others[i]])
+        self.near, self.far = listed[:, [0, 1]], listed[:, [0, 2]]
+        if hasattr(problem, "beta"):
+            self.pull, self.price, self.trace_price = 0, Fraction(problem.beta) / len(listed), 1
+        else:
+            self.price = Fraction(problem.mu)
+            self.pull = 1 - self.price
+            self.trace_price = Fraction(problem.trace_price)
+
+    def objective(self, *Ms):
         def d(pairs):
-            return sum(forms(view, pairs, M) for view, M in zip(p.views, Ms, strict=True))
+            return sum(forms(view, pairs, M) for view, M in zip(self.p.views, Ms, strict=True))
 
-        classes = p.impostors
-        listed = [(i, j, k) for i, j in p.neighbours for k in np.flatnonzero(classes != classes[i])]
-        listed = np.array(listed)
-        hinges = positive(1 + d(listed[:, [0, 1]]) - d(listed[:, [0, 2]]))
-        return d(p.neighbours).sum(), hinges, sum(exact(M).trace() for M in Ms)
+        hinges = positive(1 + d(self.near) - d(self.far)).sum()
+        traces = sum(exact(M).trace() for M in Ms)
+        pulls = d(self.p.neighbours).sum()
+        return self.pull * pulls + self.price * hinges + self.trace_price * traces
 
-    def hmml(self, Ms):
-        (pull, hinges, traces), mu = self._triplets(Ms), Fraction(self.p.mu)
-        return (1 - mu) * pull + mu * hinges.sum() + Fraction(self.p.trace_price) * traces
+    def bound(self, solution):
+        lam = exact(solution.dual)
+        for X in self.p.views:
+            cost = scatter(X, self.p.neighbours, self.pull) + self.trace_price * identity(len(X.T))
+            if pivots(cost + scatter(X, self.near, lam) - scatter(X, self.far, lam)) is None:
+                return None
+        return lam.sum() if min(lam) >= 0 and max(lam) <= self.price else None
 
-    lmnn = hmml
 
-    def mke(self, Ms):
-        _, hinges, traces = self._triplets(Ms)
-        return traces + Fraction(self.p.beta) * hinges.sum() / len(hinges)
+class LM3LStep(Method):
+    def __init__(self, problem):
+        super().__init__(problem)
+        self.prices = exact(problem.prices) / len(self.y)
+        self.intercepts = Fraction(problem.tau) - self.y * Fraction(problem.mu)
 
-    def lm3lstep(self, Qs):
-        p, (Q,), K = self.p, Qs, len(self.p.views)
-        mu, tau, eta, ridge = map(Fraction, (p.mu, p.tau, p.eta, p.ridge))
-        total, points = ridge / K * exact(Q).trace(), []
-        for view, span, price in zip(p.views, p.spans, p.prices, strict=True):
-            hinges = positive(tau + self.y * (forms(view, p.pairs, Q[span, span]) - mu))
-            total += Fraction(price) * hinges.sum() / len(hinges)
-            points.append(exact(np.zeros((len(view), len(Q)))))
-            points[-1][:, span] = exact(view) - exact(view).sum(axis=0) / len(view)
-        apart = [((X - Z).dot(exact(Q)) * (X - Z)).sum() for X, Z in combinations(points, 2)]
-        return total + eta * sum(apart) / (len(p.views[0]) * max(len(apart), 1))
+    def cost(self):
+        p, whole = self.p, covariance(self.joined)
+        cost = Fraction(p.ridge) / len(p.views) * identity(len(whole))
+        both = list(combinations(p.spans, 2))
+        for first, second in both:
+            signs = np.zeros(len(whole), dtype=int)
+            signs[first] = 1
+            signs[second] = -1
+            cost += Fraction(p.eta) / len(both) * whole * np.outer(signs, signs).astype(object)
+        return cost
 
-    def _divergence(self, M):
-        return exact(M).trace() - log(math.prod(pivots(exact(M)))) - len(M)
+    def objective(self, Q):
+        p, total = self.p, (self.cost() * exact(Q)).sum()
+        for view, span, price in zip(p.views, p.spans, self.prices, strict=True):
+            residuals = self.intercepts + self.y * forms(view, p.pairs, Q[span, span])
+            total += price * positive(residuals).sum()
+        return total
 
-    def itml(self, Ms):
-        ratios = self._joint(Ms[0]) / exact(np.where(self.p.labels > 0, *self.p.bounds))
+    def bound(self, solution):
+        p, slack = self.p, self.cost()
+        lam = exact(solution.dual).reshape(len(p.views), -1)
+        for view, span, own in zip(p.views, p.spans, lam, strict=True):
+            slack[span, span] += scatter(view, p.pairs, self.y * own)
+        is_capped = (lam >= 0).all() and (self.prices >= lam.T).all()
+        return lam.dot(self.intercepts).sum() if is_capped and pivots(slack) is not None else None
+
+
+class LM3L(Method):
+    """With its view weights, for a whole exponent. It has no dual."""
+
+    def point(self, x):
+        step, weights = LM3LStep(self.p.uniform), exact(x.weights)
+        shares = len(weights) * weights / weights.sum()
+        step.prices = shares ** int(self.p.q) / len(weights) / len(step.y)
+        return step.objective(x.Q), 0
+
+    def bound(self, solution):
+        return 0
+
+
+def divergence(M):
+    return exact(M).trace() - log_determinant(exact(M)) - len(M)
+
+
+class LogDet(Method):
+    def dual_value(self, views, rho, lam, conjugates):
+        """rho sum_k logdet(I + G_k / rho), less the conjugates."""
+        sums = (scatter(view, self.p.pairs, lam) / (len(views) * rho) for view in views)
+        logs = [log_determinant(identity(len(G)) + G) for G in sums]
+        return None if None in logs or min(self.y * lam) < 0 else rho * sum(logs) - sum(conjugates)
+
+
+class ITML(LogDet):
+    @property
+    def targets(self):
+        return exact(np.where(self.p.labels > 0, *self.p.bounds))
+
+    def objective(self, M):
+        ratios = self.distances(M) / self.targets
         wrong = ratios[self.y * (ratios - 1) > 0]
-        return self._divergence(Ms[0]) + Fraction(self.p.gamma) * sum(r - 1 - log(r) for r in wrong)
+        return divergence(M) + Fraction(self.p.gamma) * sum(r - 1 - log(r) for r in wrong)
 
-    def pmml(self, Ms):
+    def bound(self, solution):
+        lam, gamma = exact(solution.dual), Fraction(self.p.gamma)
+        rest = 1 - lam * self.targets / gamma
+        if min(rest) <= 0:
+            return None
+        return self.dual_value([self.joined], 1, lam, [-gamma * log(r) for r in rest])
+
+
+class PMML(LogDet):
+    def __init__(self, problem):
+        super().__init__(problem)
+        self.price = Fraction(problem.gamma) / len(self.y)
+        self.intercepts = Fraction(problem.tau) - self.y * Fraction(problem.mu)
+
+    def objective(self, *Ms):
         p = self.p
         d = sum(forms(view, p.pairs, M) for view, M in zip(p.views, Ms, strict=True)) / len(Ms)
-        hinges = positive(self.y * (d - Fraction(p.mu)) + Fraction(p.tau))
-        return sum(map(self._divergence, Ms)) / len(Ms) + Fraction(p.gamma) * hinges.sum() / len(d)
+        hinges = positive(self.y * d + self.intercepts).sum()
+        return sum(map(divergence, Ms)) / len(Ms) + self.price * hinges
 
-    def ldml(self, Ms):
+    def bound(self, solution):
+        lam, views = exact(solution.dual), self.p.views
+        if max(abs(lam)) > self.price:
+            return None
+        return self.dual_value(views, Fraction(1, len(views)), lam, -abs(lam) * self.intercepts)
+
+
+class LDML(LogDet):
+    def objective(self, M):
         """At a bias found in float64 from exact distances, whose error is of second order."""
-        d, y = self._joint(Ms[0]), self.p.labels
+        d, y = self.distances(M), self.p.labels
         for _ in range(3):  # each round shifts the distances that matter nearer to zero
             near = d.astype(float)
             ends = (
@@ -184,58 +309,183 @@ class Method:
                 near.max() + 50 + 1e-9 * abs(near.max()),
             )
             d = d - Fraction(brentq(lambda b, d=near: y @ expit(y * (d - b)), *ends, maxiter=2000))
-        margins = self.y * d
-        losses = (max(m, 0) + log(1 + exp(-min(abs(m), 1000))) for m in margins)
-        return Fraction(self.p.rho) * self._divergence(Ms[0]) + sum(losses)
+        return Fraction(self.p.rho) * divergence(M) + sum(map(softplus, self.y * d))
 
-    def mmc(self, Ms):
-        p, d = self.p, self._joint(Ms[0])
-        spread = self._joint(np.eye(len(Ms[0])))[self.y > 0].sum() / len(Ms[0]) or 1
-        spent = d[self.y > 0].sum() + Fraction(p.ridge) * spread * exact(Ms[0]).trace()
-        return -sum(map(sqrt, d[self.y < 0])), max(spent - 1, 0)
+    def bound(self, solution):
+        lam = exact(solution.dual)
+        if lam.sum() or max(abs(lam)) > 1:
+            return None
+        conjugates = map(negative_entropy, abs(lam))
+        return self.dual_value([self.joined], Fraction(self.p.rho), lam, conjugates)
 
-    def _gmml_loss(self, view, M):
-        u, M, ridge = differences(view, self.p.pairs), exact(M), Fraction(self.p.ridge)
-        S, D = (u[self.y == y].T.dot(u[self.y == y]) for y in (1, -1))
-        W = inverse(M)
-        return (S * M).sum() + (D * W).sum() + ridge * (M.trace() + W.trace() - 2 * len(M))
 
-    def gmml(self, Ms):
-        return self._gmml_loss(np.hstack(self.p.views), Ms[0])
+class MMC(Method):
+    def budget(self):
+        S = scatter(self.joined, self.p.pairs[self.y > 0], 1)
+        return S + Fraction(self.p.ridge) * (S.trace() / len(S) or 1) * identity(len(S))
 
-    def emgmml(self, Ms):
-        losses = np.array(sorted(map(self._gmml_loss, self.p.views, Ms)))
-        gamma, counts = Fraction(self.p.gamma), range(1, len(Ms) + 1)
-        price = min((2 * gamma + losses[:k].sum()) / k for k in counts)
+    def point(self, M):
+        spent = (self.budget() * exact(M)).sum()
+        return -sum(map(sqrt, self.distances(M)[self.y < 0])), max(spent - 1, 0)
+
+    def bound(self, solution):
+        """The weights prove the bound -g if S - t W is PSD for t = sum(1 / w) / g^2."""
+        w, claimed = exact(solution.dual), Fraction(solution.lower_bound)
+        if min(w) <= 0 or claimed >= 0:
+            return None
+        W = scatter(self.joined, self.p.pairs[self.y < 0], w)
+        return None if pivots(self.budget() - sum(1 / w) / claimed**2 * W) is None else claimed
+
+
+class GMML(Method):
+    """Its optimum has a closed form, which is the best of all bounds."""
+
+    def sums(self, view):
+        ridge = Fraction(self.p.ridge) * identity(len(view.T))
+        return [ridge + scatter(view, self.p.pairs[self.y == y], 1) for y in (1, -1)]
+
+    def loss(self, view, M):
+        (S, D), M = self.sums(view), exact(M)
+        return (S * M).sum() + (D * inverse(M)).sum() - 2 * len(M) * Fraction(self.p.ridge)
+
+    def least_loss(self, view):
+        S, D = self.sums(view)
+        return 2 * sum(map(sqrt, eigenvalues(S.dot(D)))) - 2 * len(S) * Fraction(self.p.ridge)
+
+    def objective(self, M):
+        return self.loss(self.joined, M)
+
+    def bound(self, solution):
+        return self.least_loss(self.joined)
+
+
+class WeightedGMML(GMML):
+    def objective(self, M):
+        (S, D), M, t = self.sums(self.joined), exact(M), Fraction(self.p.t)
+        return (1 - t) * self.squared_length(S.dot(M)) + t * self.squared_length(inverse(M).dot(D))
+
+    def bound(self, solution):
+        (S, D), t = self.sums(self.joined), Fraction(self.p.t)
+        return t * (1 - t) * self.squared_length(S.dot(D))
+
+    @staticmethod
+    def squared_length(quotient):
+        return sum(log(value) ** 2 for value in eigenvalues(quotient))
+
+
+class EMGMML(GMML):
+    def objective(self, *Ms):
+        return self.weighed(map(self.loss, self.p.views, Ms))
+
+    def bound(self, solution):
+        return self.weighed(map(self.least_loss, self.p.views))
+
+    def weighed(self, losses):
+        losses, gamma = np.array(sorted(losses)), Fraction(self.p.gamma)
+        price = min((2 * gamma + losses[:k].sum()) / k for k in range(1, len(losses) + 1))
         w = positive(price - losses) / (2 * gamma)
         return w.dot(losses) + gamma * w.dot(w)
 
 
+class MWH(Method):
+    def __init__(self, problem):
+        super().__init__(problem)
+        similar, self.apart = (problem.pairs[self.y == y] for y in (1, -1))
+        pull = 2 * Fraction(problem.pull) / len(similar)
+        self.reward = covariance(self.joined) - scatter(self.joined, similar, pull)
+        self.share = Fraction(problem.push) / len(self.apart)
+        self.margin = Fraction(problem.margin)
+        self.smoothing = Fraction(0.01) * self.margin
+
+    def objective(self, W):
+        W = exact(W)
+        d = (differences(self.joined, self.apart).dot(W) ** 2).sum(axis=1)
+        hinges = self.smoothing * sum(map(softplus, (self.margin - d) / self.smoothing))
+        barrier = log_determinant(identity(len(W.T)) - W.T.dot(W))
+        return self.share * hinges - ((self.reward.dot(W) * W).sum() + barrier) / 2
+
+    def bound(self, solution):
+        a = exact(solution.dual)
+        if min(a) < 0 or max(a) > 1:
+            return None
+        tangent = self.reward + scatter(self.joined, self.apart, 2 * self.share * a)
+        leading = [e for e in eigenvalues(tangent)[-self.p.n_components :] if e > 1]
+        intercepts = self.margin * a.sum() - self.smoothing * sum(map(negative_entropy, a))
+        return self.share * intercepts - sum(e - 1 - log(e) for e in leading) / Fraction(2)
+
+
+class Hierarchical(Method):
+    """All of HM3L. Its bound comes with no dual, so it can only be held against points."""
+
+    bound = None
+
+    def point(self, x):
+        p, (M, Ps) = self.p, x
+        mapped = (exact(view).dot(exact(P).T) for view, P in zip(p.views, Ps, strict=True))
+        d = sum(forms(view, p.pairs, M) for view in mapped) / len(Ps)
+        hinges = positive(self.y * (d - exact(np.where(self.y > 0, p.mu, p.beta))))
+        shares = np.where(self.y > 0, Fraction(p.alpha), 1 - Fraction(p.alpha))
+        size = sum((exact(P) ** 2).sum() for P in Ps)
+        return exact(M).trace() + Fraction(p.gamma) * size + Fraction(p.C) * shares.dot(hinges), 0
+
+
+JUDGES = {
+    "MetricStep": Step,
+    "GroupLasso": Lasso,
+    "HierarchicalMetric": Hierarchical,
+    "LM3LStep": LM3LStep,
+    **{f"{name}Problem": Triplets for name in ("LMNN", "HMML", "MKE")},
+    **{f"{kind.__name__}Problem": kind for kind in (ITML, PMML, LDML, MMC, MWH, LM3L)},
+    **{f"{kind.__name__}Problem": kind for kind in (GMML, WeightedGMML, EMGMML)},
+}
+
+
+def psd_blocks(judge, x):
+    if isinstance(judge, Lasso | MWH):
+        return []
+    if isinstance(judge, Hierarchical | LM3L):
+        return [x[0]]
+    return x if isinstance(x, list) else [x]
+
+
+def proved_bound(judge, solution):
+    """What its dual proves, or None if that is infeasible. Infinite if there is no dual to judge."""
+    if solution.lower_bound == -math.inf:
+        return -math.inf
+    if solution.lower_bound <= 0 and not isinstance(judge, MMC | MWH):
+        return 0  # no term of the objective is negative
+    if isinstance(judge, Method):
+        return judge.bound(solution) if judge.bound else math.inf
+    return judge.dual(solution.dual)
+
+
 def false_claims(problem, solution, tol=1e-6, others=()):
     """What is untrue in the solution. `others` are more points to hold its bound against."""
-    s, name = solution, type(problem).__name__
-    judge = {"MetricStep": Step, "GroupLasso": Lasso}.get(name, Method)(problem)
+    s, judge = solution, JUDGES[type(problem).__name__](problem)
+    if getattr(s, "faults", ()):
+        return ["a bound was withdrawn, as a point refuted it"]
     if s.status == "infeasible":
         return [] if (judge.dual(s.dual, ray=True) or 0) > 0 else ["no proof of infeasibility"]
-    blocks = [] if name == "GroupLasso" else s.x if isinstance(s.x, list) else [s.x]
-    if any(pivots(exact(M)) is None for M in blocks):
+    if any(pivots(exact(M)) is None for M in psd_blocks(judge, s.x)):
         return ["the point is not PSD"]
-    claims, (objective, violation) = [], judge.point(s.x)
+    (objective, violation), proved = judge.point(s.x), proved_bound(judge, s)
     rounding = getattr(s, "rounding", 1e-9 * abs(s.objective))
-    if math.isfinite(rounding) and abs(objective - Fraction(s.objective)) > rounding:
-        claims.append("the objective is not the point's")
-    if violation > s.violation:
-        claims.append("the violation is understated")
-    if judge.dual and s.lower_bound > 0:
-        proved = judge.dual(s.dual)
-        claims += ["the dual does not prove the bound"] * (proved is None or proved < s.lower_bound)
+    upper = getattr(s, "upper_bound", s.objective + rounding if not violation else math.inf)
     points = [(objective, violation), *map(judge.point, others)]
-    if any(s.lower_bound > value and not broken for value, broken in points):
-        claims.append("the bound is above a feasible objective")
+    is_false = {
+        "the objective is not the point's": math.isfinite(rounding)
+        and abs(objective - Fraction(s.objective)) > rounding,
+        "the violation is understated": violation > s.violation,
+        "the dual does not prove the bound": proved is None or proved < s.lower_bound,
+        "the upper bound is below a proved bound": proved is not None and upper < proved < math.inf,
+        "the bound is above a feasible objective": any(
+            s.lower_bound > value and not broken for value, broken in points
+        ),
+    }
     if s.status == "optimal":
-        unit = max(abs(objective), Fraction(problem.gap_floor))
-        if not (s.gap >= 0 and objective - Fraction(s.lower_bound) <= Fraction(tol) * unit):
-            claims.append("the gap does not hold")
-        if violation > Fraction(tol) * judge.unit:
-            claims.append("a constraint is broken")
-    return claims
+        allowed = Fraction(tol) * max(abs(objective), Fraction(problem.gap_floor))
+        highest = max(objective, getattr(s, "upper_bound", objective))
+        is_within = highest < math.inf and Fraction(highest) - Fraction(s.lower_bound) <= allowed
+        is_false["the gap does not hold"] = not (s.gap >= 0 and is_within)
+        is_false["a constraint is broken"] = violation > Fraction(tol) * judge.unit
+    return [claim for claim, false in is_false.items() if false]

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from enclosures import ball_and_corner, encloses, wild
 from hypothesis import given
 from hypothesis import strategies as st
 from rational_judge import differences, exact, forms, log, pivots, sqrt
@@ -13,31 +14,19 @@ from cvxmetric.formulations.repairs import largest_step, nearest_psd
 from cvxmetric.proof import rational
 from cvxmetric.proof.ball import Ball
 from cvxmetric.proof.definite import (
+    Factored,
     Pencil,
+    are_psd,
     eigenvalue_ceilings,
     gram,
     is_psd,
     log_determinant,
+    lower_factor,
+    upper_factor,
 )
 from cvxmetric.proof.pairs import Pairs, Precision, split_error, split_product
 
 seeds = st.integers(0, 10_000)
-
-
-def wild(rng, *shape, decades=8):
-    return rng.normal(size=shape) * 10 ** rng.uniform(-decades, decades, size=shape)
-
-
-def encloses(ball, truth):
-    return np.all(abs(exact(ball.mid) - truth) <= exact(ball.radii)) and np.all(
-        (exact(ball.lower) <= truth) & (truth <= exact(ball.upper))
-    )
-
-
-def ball_and_corner(rng, *shape, decades=8):
-    mid = wild(rng, *shape, decades=decades)
-    ball = Ball(mid, np.abs(mid) * rng.choice([0, 1e-16, 1e-3], size=shape))
-    return ball, exact(ball.mid) + exact(ball.rad * rng.choice([-1, 1], size=shape))
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "matmul"])
@@ -147,3 +136,34 @@ def test_log_determinants_and_eigenvalues_are_enclosed(seed):
     ceiling = Fraction(eigenvalue_ceilings(Ball(M))[-1])
     assert pivots(ceiling * exact(np.eye(4)) - exact(M)) is not None
     assert log_determinant(Ball(-M)) is None
+
+
+def test_radii_on_one_side_of_the_diagonal_count_on_both():
+    indefinite = np.array([[1, 0.1, -0.1], [0.1, 1, 0.999], [-0.1, 0.999, 1]])
+    radii = np.array([[0, 0.1, 0.1], [0, 0, 0], [0, 0, 0]])
+    mid = np.where(radii, 0, indefinite)
+    assert pivots(exact(indefinite)) is None
+    assert not is_psd(Ball(mid, radii))
+    assert not is_psd(Ball(mid, radii).T)
+
+
+@given(seed=seeds, width=st.sampled_from([0, 1e-3]), decades=st.sampled_from([0, 100]))
+def test_two_factors_bracket_every_matrix_of_a_ball(seed, width, decades):
+    rng = np.random.default_rng(seed)
+    F = rng.normal(size=(4, 12)) * wild(rng, 4, 1, decades=decades)
+    ball, signs = Ball(F @ F.T, width * np.abs(F @ F.T)), rng.choice([-1, 1], size=4)
+    below, above = (exact(factor(ball)) for factor in (lower_factor, upper_factor))
+    corner = exact(ball.rad * np.outer(signs, signs))
+    assert pivots(exact(ball.mid) - corner - below.dot(below.T)) is not None
+    assert pivots(above.dot(above.T) - exact(ball.mid) - corner) is not None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("unit", [1, 1e-20, 1e-161])
+def test_a_factor_vouches_only_for_its_own_matrix(dtype, unit):
+    source = Factored([(unit * np.random.default_rng(0).normal(size=(6, 2))).astype(dtype)])
+    (M,) = source.matrices
+    assert pivots(exact(M)) is not None
+    assert are_psd([M], source)
+    assert not are_psd([M, M - np.eye(6)], source)
+    assert not are_psd([np.triu(np.ones((2, 2))) + np.eye(2)])

@@ -7,7 +7,7 @@ from fractions import Fraction
 import cvxpy as cp
 import numpy as np
 import pytest
-from hard_instances import hard_lasso, hard_method, hard_step
+from hard_instances import hard_lasso, hard_step
 from rational_judge import Step, false_claims
 
 import cvxmetric as cm
@@ -219,16 +219,6 @@ def test_a_few_hard_instances_get_no_false_claim(family):
 
 
 @pytest.mark.slow
-def test_a_few_hard_comparison_problems_get_no_false_claim():
-    assert proved_share(hard_method, range(20), max_iter=100) >= 0.8
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("family", [hard_step, hard_lasso])
 def test_many_hard_instances_get_no_false_claim(family):
     assert proved_share(family, range(20, 420)) >= 0.98
-
-
-@pytest.mark.slow
-def test_many_hard_comparison_problems_get_no_false_claim():
-    assert proved_share(hard_method, range(20, 220), tol=1e-8, max_iter=300) >= 0.7

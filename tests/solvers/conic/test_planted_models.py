@@ -20,7 +20,7 @@ def sample():
         yield pytest.param(seed, marks=[] if is_quick else [pytest.mark.slow])
 
 
-@pytest.mark.parametrize("seed", sample())
+@pytest.mark.parametrize("seed", list(sample()))
 def test_no_claim_about_a_planted_model_is_false(seed):
     case = planted(seed)
     solution = cm.solve(case.model)
