@@ -181,6 +181,8 @@ def main():
 def try_mutants(kernel, reached, seconds, arguments):
     mutants = list(all_mutants(kernel))
     random.Random(arguments.seed).shuffle(mutants)
+    if not passes(["--collect-only", *seconds]):
+        raise SystemExit("the tests have changed since they were mapped")
     trees = {file: ast.parse((kernel / file).read_text()) for file in reached}
     drawn = (mutant for mutant in mutants if not is_annotation(trees[mutant[0]], mutant[3]))
     print_header(f"Survivors among {len(mutants):,} mutants", ["number", "place", "changed to"])

@@ -150,7 +150,7 @@ class Lasso:
 
 
 class Method:
-    """A comparison method. `bound` is what a solution's dual proves, or None if it is infeasible."""
+    """A comparison method. `bound` is what a solution's dual proves: None if it is infeasible."""
 
     unit = 1
 
@@ -449,7 +449,7 @@ def psd_blocks(judge, x):
 
 
 def proved_bound(judge, solution):
-    """What its dual proves, or None if that is infeasible. Infinite if there is no dual to judge."""
+    """What its dual proves, or None if that is infeasible. Infinite if there is no dual."""
     if solution.lower_bound == -math.inf:
         return -math.inf
     if solution.lower_bound <= 0 and not isinstance(judge, MMC | MWH):

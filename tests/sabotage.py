@@ -58,7 +58,7 @@ def is_the_kernels(value):
 
 
 def corrupted(value, spoil):
-    """Every float in it is spoiled, unless it is an answer of the kernel that is being passed on."""
+    """Every float in it is spoiled, unless it is in an answer of the kernel that is passed on."""
     if isinstance(value, float):
         return float(spoil(np.array(value)))
     if isinstance(value, np.ndarray):

@@ -118,7 +118,9 @@ class _Entries:
         terms[is_unbounded] = 0
         constants = self.constants.signed(sign).upper
         # Products, their sum, and the subtraction of one of them (lemma 2).
-        may_underflow = ~is_unbounded & (lower != 0) & (upper != 0) | (terms != 0)
+        rises = np.maximum(sign * self.low, sign * self.high) > 0
+        falls = np.minimum(sign * self.low, sign * self.high) < 0
+        may_underflow = ~is_unbounded & (rises & (upper != 0) | falls & (lower != 0))
         sizes = np.bincount(self.rows, np.abs(terms), self.count) + np.abs(constants)
         spread = self.rounding * sizes + TINY * np.bincount(self.rows, may_underflow, self.count)
         finite_part = np.bincount(self.rows, terms, self.count) + constants + spread
