@@ -56,11 +56,11 @@ class Sections:
 
 
 def read_sections(text: str) -> Sections:
-    lines = Lines(COMMENT.sub("", text).upper())
+    lines = Lines(COMMENT.sub("", text))
     found, seen = Sections(), set[str]()
     while lines:
         words, line = lines.words("a keyword")
-        keyword = " ".join(words)
+        keyword = " ".join(words).upper()
         if not seen and keyword != "VER":
             raise ValueError(f"line {line}: a CBF file begins with VER, not {keyword[:SHOWN]!r}")
         if keyword in seen:
@@ -80,10 +80,11 @@ def _read_section(found: Sections, keyword: str, line: int, lines: Lines) -> Non
             if not 1 <= version <= LAST_VERSION:
                 raise ValueError(f"its version is {version}; 1 to {LAST_VERSION} are read")
         case "OBJSENSE":
-            sense, line = lines.words("the objective's sense")
-            if sense not in (["MIN"], ["MAX"]):
+            words, line = lines.words("the objective's sense")
+            sense = " ".join(words).upper()
+            if sense not in ("MIN", "MAX"):
                 raise ValueError(f"line {line}: OBJSENSE must be MIN or MAX")
-            found.maximised = sense == ["MAX"]
+            found.maximised = sense == "MAX"
         case "POWCONES" | "POW*CONES":
             found.exponents[keyword.removesuffix("CONES")] = _exponents(lines, keyword)
         case "VAR" | "CON":
@@ -130,14 +131,14 @@ def _sides(lines: Lines, keyword: str) -> Indices:
 
 
 def _exponents(lines: Lines, keyword: str) -> list[tuple[Fraction, ...]]:
-    """Each cone's weights over their sum. A weight is the shortest decimal of its float."""
+    """Each cone's weights over their sum. A weight is the decimal that is written."""
     count, total = _counts(lines, 2, keyword)
     found = []
     for _ in range(count):
         (length,) = _counts(lines, 1, keyword)
         table = lines.table(length, ["weight"], f"the end of {keyword}")
         table.refuse(table.values[:, 0] <= 0, "a power cone's weight must be positive")
-        weights = [Fraction(repr(weight)) for weight in table.values[:, 0].tolist()]
+        weights = list(map(Fraction, lines.texts[lines.taken - length : lines.taken]))
         whole = sum(weights)
         found.append(tuple(weight / whole for weight in weights))
     if sum(map(len, found)) != total or not all(found):
@@ -161,7 +162,7 @@ def _cones(lines: Lines, keyword: str, found: Sections) -> list[Cone]:
 
 
 def _cone(text: str, line: int, keyword: str, found: Sections) -> Cone:
-    name, *rest = text.split()
+    name, *rest = text.upper().split()
     power = POWER_CONE.fullmatch(name)
     if len(rest) != 1 or not (power or name in SIZES):
         raise ValueError(

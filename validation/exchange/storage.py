@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.datasets.limits import about
+from cvxmetric.formulations.conic.entry import from_cvxpy, is_cvxpy
 from cvxmetric.formulations.problem import Evaluation, Problem
 from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
 from cvxmetric.validation.exchange import classes, version1
@@ -23,13 +24,15 @@ def save(item: Any, path: PathLike) -> None:
 
     Parameters
     ----------
-    item : Problem, Solution or fitted estimator
+    item : Problem, cvxpy.Problem, Solution or fitted estimator
         A problem of your own must define `arguments`. An estimator must be one of cvxmetric's.
         Its training data is not written, except for the landmarks of `MKE`.
     path : str or path
         Its name ends in .npz or, for a problem, in .mat.
     """
-    path, kind = Path(path), type(item)
+    path = Path(path)
+    item = from_cvxpy(item) if is_cvxpy(item) else item
+    kind = type(item)
     if isinstance(item, Solution):
         if path.suffix.lower() != ".npz":
             raise ValueError(f"cannot write {path}: a solution is saved as .npz")

@@ -103,7 +103,8 @@ def test_nested_arguments_keep_their_types(suffix, tmp_path):
     [
         ({"a": {"b": 1}, "a_b": 2}, "both be stored as 'a_b'"),
         ({"a": {1: 2}}, "keys of a must be text"),
-        ({"a": 1j}, "a is a complex"),
+        ({"a": 1j}, "cannot hold a exactly"),
+        ({"a": {1}}, "a is a set"),
         ({"a": 2**53 + 1}, "cannot hold a exactly"),
         ({"a": "blank "}, "cannot hold a exactly"),
     ],

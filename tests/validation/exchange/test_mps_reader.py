@@ -1,5 +1,6 @@
 import re
 
+import highspy
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -18,6 +19,7 @@ AS_SAVED = {
     "sets named as a row and a column": FREE.replace(" RHS ", " LINK ").replace("BND", "X"),
     "columns named as keywords": FREE.replace(" X ", " NAME ").replace(" Y ", " OBJSENSE "),
     "spaces in names": MPS.replace("X    ", "X 1 2").replace("RNG ", "R NG"),
+    "a column in two places": FREE.replace(" X ROOM 1.0\n", "").replace("RHS\n", " X ROOM 1\nRHS\n"),
     "fortran": FREE.replace("1.5", "0.15D+01"),
     "infinite bounds": FREE.replace("FR BND Z", "LO BND Z -inf\n UP BND Z Infinity"),
     "a number for a free bound": FREE.replace("FR BND Z", "FR BND Z 0"),
@@ -68,7 +70,7 @@ def test_bounds_are_the_variables_and_rows_keep_their_names(read):
 def test_a_conflict_names_its_rows(read):
     solution = cm.solve(read(FREE.replace("DEMAND 2.0", "DEMAND 5.0")))
     assert solution.status == "infeasible"
-    assert "row DEMAND and row LINK and row ROOM" in solution.explain()
+    assert "row DEMAND and row LINK and row ROOM" in solution.message
 
 
 def test_crossed_bounds_are_infeasible(read):
@@ -136,11 +138,11 @@ def test_a_file_without_an_objective_or_without_rows(read):
         ("X 1.5", "X 1e999", "line 20 has a number beyond"),
         ("X 1.5", "X -1.5", "line 20: programs disagree .* give 'X' a bound MI or LO"),
         ("X 1.5", "W 1.5", "line 20: there is no column 'W'"),
-        ("X 1.5", "X 1.5\n UP BND X 2", "HiGHS cannot read it whole: .*duplicate"),
+        ("X 1.5", "X 1.5\n UP BND X 2", "line 21: an earlier line has the same entry"),
         ("X ROOM 1.0", "X ROM 1.0", "line 9: there is no row 'ROM'"),
         ("X ROOM 1.0", "X ROOM", "line 9 is not what COLUMNS holds"),
         ("X ROOM 1.0", "X COST 1.0", "line 9: an earlier line has the same entry"),
-        ("Z ROOM 1.0", "Z ROOM 1.0\n X LINK 1", "HiGHS cannot read it whole: .*same name"),
+        ("Z ROOM 1.0", "Z ROOM 1.0\n X ROOM 1", "line 14: an earlier line has the same entry"),
         (" E LINK", " E LINK\n L LINK", "line 6: an earlier line has the same entry"),
         ("RHS LINK", "OTHER LINK", "line 16: RHS has a second set, 'OTHER'"),
         ("RNG ROOM", "RNG COST", "line 18: row 'COST' is of the type N"),
@@ -164,3 +166,21 @@ def test_a_large_indefinite_objective_is_refused_without_a_dense_matrix(read):
     band = "".join(f" x{k} x{k} 1\n x{k} x{(k + 1) % count} 0.9\n" for k in range(count))
     with pytest.raises(ValueError, match="its quadratic objective is not convex"):
         read(f"NAME\nROWS\n N c\nCOLUMNS\n{columns}QUADOBJ\n{band}ENDATA\n")
+
+
+@pytest.mark.slow
+def test_netlib_is_read_as_highs_reads_it(shared_data):
+    paths = sorted((shared_data / "libraries/netlib").iterdir())
+    assert paths
+    for path in paths:
+        highs = highspy.Highs()
+        highs.silent()
+        highs.readModel(str(path))
+        highs.run()
+        problem, lp = cm.read_problem(path), highs.getLp()
+        assert_equal(problem.variables.lower, lp.col_lower_)
+        assert_equal(problem.variables.upper, lp.col_upper_)
+        assert_equal(problem.form.c, lp.col_cost_)
+        at_optimum = problem.evaluate(np.array(highs.getSolution().col_value))
+        assert at_optimum.objective == pytest.approx(highs.getObjectiveValue(), rel=1e-9), path
+        assert at_optimum.violation < 1e-5, path

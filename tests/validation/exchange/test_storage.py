@@ -134,7 +134,7 @@ def test_a_failed_save_leaves_the_old_file(problems, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3, "kind": "Future"}, "version is 3.*upgrade"),
+        ({"version": 4, "kind": "Future"}, "version is 4.*upgrade"),
         ({"version": "one"}, "'version' is not one number"),
         ({"format": None}, "not written by cvxmetric"),
         ({"kind": "Other"}, "unknown kind of problem, 'Other'"),
