@@ -1,4 +1,4 @@
-"""One CSV file that holds every view and a column of labels."""
+"""One CSV file that holds every view and a column of labels, or one that holds a matrix."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ from collections import defaultdict
 from pathlib import Path
 
 from cvxmetric.datasets.account import Account
+from cvxmetric.datasets.arrays import Matrix
 from cvxmetric.datasets.assembly import Labelled
 from cvxmetric.datasets.csv_columns import Columns
 from cvxmetric.datasets.csv_header import counted_columns
 from cvxmetric.datasets.limits import Budget
-from cvxmetric.datasets.naming import ID_NAME, hints_at_labels, names_labels, words
+from cvxmetric.datasets.naming import (
+    ID_NAME,
+    hints_at_labels,
+    in_counting_order,
+    names_labels,
+    series_of,
+    words,
+)
 from cvxmetric.datasets.options import NOT_ASKED, Options, listed, only_labels, option
 
 PREFIX = re.compile(r"([^\W_]+)[_.:/ -]+\S.*|([^\W\d_]+)\d+")  # color_1, hog.a, lbp12
@@ -43,6 +51,19 @@ def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     for first, *others in titles.values():
         account.read_as[first + f" and {len(others)} more" * bool(others)] = "views"
     return Labelled(views, y, titles)
+
+
+def read_matrix(path: Path, options: Options) -> Matrix:
+    """A file that holds one matrix of numbers, perhaps with a header and row names."""
+    table = Columns(path, options, Budget())
+    account = Account()
+    table.open(account)
+    table.take_sample_names()
+    values, names = table.values(table.features()), [table.names[k] for k in table.free]
+    if len(set(map(series_of, names))) == 1 and names != sorted(names, key=in_counting_order):
+        account.note(f"the columns are read in the order they have: {listed(names)}")
+    account.warn(path)
+    return values
 
 
 def _label_column(table: Columns) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 from cvxmetric.datasets.arrays import is_numeric
 from cvxmetric.datasets.limits import ForeignFileError
 
+FORMAT = "cvxmetric"  # in the header of our own .npz files
 TEXT_FORMATS = {
     ".mps": "MPS",
     ".qps": "QPS",
@@ -66,9 +67,14 @@ def own_names(variables: dict[str, Any]) -> dict[str, Any]:
     return {name.partition(".")[2] or name: value for name, value in variables.items()}
 
 
+def is_saved(variables: dict[str, Any]) -> bool:
+    """Whether they have the header that `cvxmetric.save` writes."""
+    return "cvxmetric_version" in variables or str(variables.get("format")) == FORMAT
+
+
 def layout_of(variables: dict[str, Any]) -> Layout | None:
     """None for a data set. Views may be called A or P, so the shapes must fit as well."""
-    if "cvxmetric_version" in variables or str(variables.get("format")) == "cvxmetric":
+    if is_saved(variables):
         return Layout.SAVED
     named = own_names(variables)
     names = named.keys()

@@ -41,13 +41,11 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Prove how far an answer is from the optimum. Exit status 1 if it misses the tolerance."""
-    from cvxmetric.datasets.limits import about
     from cvxmetric.datasets.options import Options, as_names
-    from cvxmetric.formulations.conic import ConicProblem, as_problem
+    from cvxmetric.formulations.conic import as_problem
     from cvxmetric.validation.exchange.answers import read_answer
-    from cvxmetric.validation.exchange.sdpa import read_csdp_solution
     from cvxmetric.validation.exchange.verdict import assess
-    from cvxmetric.validation.tables import json_ready, json_text
+    from cvxmetric.validation.tables import json_text
 
     options = Options(
         ignore=as_names(ignore),
@@ -58,15 +56,7 @@ def command(
     with redirect_stdout(sys.stderr):  # a user's class may print
         with reading.warnings_as_notes():
             posed = as_problem(given_problem(problem, kind, seed))
-            if isinstance(posed, ConicProblem) and answer.suffix.lower() == ".sol":
-                with about(answer):
-                    x, dual = read_csdp_solution(answer, posed), None
-            else:
-                x, dual = read_answer(answer, posed, variable, options)
+            x, dual = read_answer(answer, posed, variable, options)
         verdict = assess(posed, x, dual, tol)
-    document, lines, c = verdict.to_dict(), str(verdict).splitlines(), verdict.certificate
-    if c.maximised:
-        document |= json_ready({"maximised": True, "value": c.value, "bound": c.bound})
-        lines.insert(1, f"your objective is {c.value:.12g}, and its maximum at most {c.bound:.12g}")
-    print(json_text(document) if as_json else "\n".join(lines))
+    print(json_text(verdict.to_dict()) if as_json else verdict)
     raise typer.Exit(0 if verdict.passed else 1)

@@ -1,5 +1,6 @@
 import json
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from problem_files import FILES, MPS, optimum, sedumi, write
@@ -85,3 +86,13 @@ def test_what_is_left_out_of_a_file_is_a_note(run):
     write("p.mat", sedumi() | {"scale": 3})
     status, _, error = run("export p.mat out.cbf")
     assert (status, error) == (0, "note: p.mat: 'scale' is not part of the problem\n")
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.mat"])
+def test_certify_takes_a_complex_answer(run, name):
+    z = cp.Variable(2, complex=True)
+    cm.save(cp.Problem(cp.Minimize(cp.sum_squares(z - np.array([1j, 2])) + 1)), "p.npz")
+    for point, status in (([1j, 2], 0), ([-1j, 2], 1)):
+        np.save("x.npy", point)
+        write("x.mat", {"x": point})
+        assert run(f"certify p.npz {name}")[0] == status

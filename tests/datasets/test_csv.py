@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 import cvxmetric as cm
 from cvxmetric.datasets import csv_dialect, limits
-from cvxmetric.datasets.csv_matrix import read_matrix
+from cvxmetric.datasets.csv_file import read_matrix
 from cvxmetric.datasets.options import Options
 
 pytestmark = pytest.mark.filterwarnings("error")

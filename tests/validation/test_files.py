@@ -12,6 +12,11 @@ def test_saving_over_a_file_keeps_its_mode(mode, make_step, X, y, tmp_path):
     step = make_step()
     writers = {
         "step.npz": lambda path: cm.save(step, path),
+        "step.mat": lambda path: cm.save(step, path),
+        "solution.npz": lambda path: cm.save(cm.solve(step), path),
+        "step.cbf": lambda path: cm.write_cbf(step, path),
+        "proof.json": cm.prove(step, cm.solve(step).x).save,
+        "gaps.png": cm.cross_check(step, ["interior-point"]).plot,
         "model.npz": lambda path: cm.save(cm.GMML().fit(X, y), path),
         "step.dat-s": lambda path: cm.write_sdpa(step, path),
         "table.csv": cm.evaluate([X], "LDA", y=y, splits=1, rivals=False).to_csv,

@@ -15,7 +15,9 @@ from cvxmetric.datasets.limits import about
 from cvxmetric.datasets.naming import TEXT_SUFFIXES, in_counting_order
 from cvxmetric.datasets.numpy_files import read_npy
 from cvxmetric.datasets.options import Options, listed
+from cvxmetric.datasets.problem_files import is_saved
 from cvxmetric.formulations.checks import Array, as_floats
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hierarchical.problem import HierarchicalMetric
 from cvxmetric.formulations.hinge.metric_step import MetricStep
@@ -33,9 +35,13 @@ def read_answer(
     path: Path, problem: Problem, variable: str | None, options: Options
 ) -> tuple[Point, Dual | None]:
     """(x, dual), checked. `variable` names x in an .npz or .mat file; `options` are for CSV."""
+    suffix = path.suffix.lower()
+    matlab = suffix == ".mat"
     with about(path):
-        variables, matlab = _variables(path, problem, options), path.suffix.lower() == ".mat"
-        if Archive.is_ours(variables):
+        if suffix == ".sol" and isinstance(problem, MetricStep | ConicProblem):
+            return read_csdp_solution(path, problem), None
+        variables = _variables(path, options)
+        if is_saved(variables):
             if str(variables.get("kind")) == "Solution":
                 solution = solution_in(Archive(variables))
                 problem.project(solution.x)
@@ -56,21 +62,19 @@ def read_answer(
         return x, dual
 
 
-def _variables(path: Path, problem: Problem, options: Options) -> Variables:
+def _variables(path: Path, options: Options) -> Variables:
     suffix = path.suffix.lower()
     if suffix in SUFFIXES:
         return read_variables(path)
     if suffix == ".npy":
         return {"x": read_npy(path)}
     if suffix in TEXT_SUFFIXES:
-        from cvxmetric.datasets.csv_matrix import read_matrix
+        from cvxmetric.datasets.csv_file import read_matrix
 
         return {"x": read_matrix(path, options)}
-    if suffix == ".sol" and isinstance(problem, MetricStep):
-        return {"x": read_csdp_solution(path, problem)}
     raise ValueError(
         "unknown kind of answer: give a .npy, .npz, .mat, .csv, .tsv or .txt file, "
-        "or CSDP's .sol file for a MetricStep"
+        "or CSDP's .sol file for an M-step, a CVXPY model or a problem from another format"
     )
 
 
@@ -169,6 +173,8 @@ def _shaped(value: Any, name: str, like: Point) -> Array:
     if not _fits(value, like):
         given = _spelt(value.shape) if hasattr(value, "shape") else "not a matrix"
         raise ValueError(f"{name} must be {_described(like)} for this problem, and it is {given}")
+    if np.iscomplexobj(like) and np.iscomplexobj(value):
+        return _shaped(value.real, name, like) + 1j * _shaped(value.imag, name, like)
     array = as_floats(value, name).squeeze()
     is_transposed = array.shape != np.squeeze(like).shape
     return (array.T if is_transposed else array).reshape(np.shape(like))

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import io
 
-from cvxmetric.datasets.limits import Budget, ForeignFileError, about
+from cvxmetric.datasets.limits import DEEPEST_NESTING, Budget, ForeignFileError, about
 from cvxmetric.datasets.matlab import read_mat
 from cvxmetric.datasets.numpy_files import read_npz
+from cvxmetric.datasets.problem_files import FORMAT, is_saved
 from cvxmetric.validation.exchange.layout import Variables, single
 from cvxmetric.validation.files import atomic
 
-FORMAT = "cvxmetric"
 VERSION = 3  # raise it when a stored name changes its meaning, and keep reading the older ones
 SUFFIXES = (".npz", ".mat")
 
@@ -30,7 +30,8 @@ def is_matlab(path: Path) -> bool:
 def write_archive(path: Path, kind: str, values: dict[str, Any], module: str = "") -> None:
     """`module` is where `kind` is defined, if it is a user's class."""
     with about(f"cannot write {path}"):
-        variables = Variables(matlab := is_matlab(path))
+        matlab = is_matlab(path)
+        variables = Variables(matlab)
         layout = variables.put("", values)
         # A loaded `format` or `version` would hide MATLAB's own command of that name.
         header = (
@@ -39,7 +40,9 @@ def write_archive(path: Path, kind: str, values: dict[str, Any], module: str = "
             else {"format": FORMAT, "version": VERSION}
         )
         stored: dict[str, Any] = {**header, "kind": kind, "cvxmetric_layout": json.dumps(layout)}
-        stored |= ({"cvxmetric_module": module} if module else {}) | variables.stored
+        if module:
+            stored["cvxmetric_module"] = module
+        stored |= variables.stored
         Budget().spend(sum(map(_size, stored.values())))  # what is written must be readable
     with atomic(path) as scratch, scratch.open("wb") as stream:
         if matlab:
@@ -65,7 +68,7 @@ class Archive:
         return cls(read_variables(path), is_matlab(path))
 
     def __post_init__(self) -> None:
-        if not self.is_ours(self.variables):
+        if not is_saved(self.variables):
             raise ForeignFileError("not written by cvxmetric.save or `cvxmetric export`")
         if self.version > VERSION:
             raise ValueError(
@@ -74,10 +77,6 @@ class Archive:
             )
         if self.version not in range(1, VERSION + 1):
             raise ValueError(f"damaged: there is no format version {self.version:g}")
-
-    @staticmethod
-    def is_ours(variables: dict[str, Any]) -> bool:
-        return "cvxmetric_version" in variables or str(variables.get("format")) == FORMAT
 
     @property
     def version(self) -> float:
@@ -92,10 +91,13 @@ class Archive:
     def module(self) -> str:
         return self._header("cvxmetric_module") if "cvxmetric_module" in self.variables else ""
 
-    def values(self, layout: Any = None) -> dict[str, Any]:
-        """What `write_archive` was given. A file of version 1 holds no layout, so it needs one."""
+    def values(self) -> dict[str, Any]:
+        """What `write_archive` was given."""
         try:
-            layout = layout or json.loads(self._header("cvxmetric_layout"))
+            if self.version == 1:
+                layout = _version_1_layout(self)
+            else:
+                layout = json.loads(self._header("cvxmetric_layout"))
             values = Variables(self.matlab, self.variables).take("", layout)
         except (json.JSONDecodeError, RecursionError):
             values = None
@@ -110,3 +112,44 @@ class Archive:
 def _size(value: Any) -> int:
     is_cell = isinstance(value, np.ndarray) and value.dtype.hasobject
     return sum(map(np.size, value)) if is_cell else np.size(value)
+
+
+# Version 1 stored no layout. It had four kinds of file, whose layouts are these.
+
+MATRICES = {"type": "list", "each": "float64:2"}
+PAIRS = {"views": MATRICES, "pairs": "int64:2"}
+STEP = PAIRS | {"labels": "float64:1"} | dict.fromkeys(("mu", "beta", "C", "alpha"), "float")
+FIGURES = ("objective", "lower_bound", "gap", "seconds", "build_seconds", "violation", "repair")
+
+
+def _version_1_layout(archive: Archive) -> dict[str, Any]:
+    parts: dict[str, Any] = STEP
+    if archive.kind == "HierarchicalMetric":
+        parts = STEP | {"n_components": "int", "gamma": "float", "bound_effort": "float"}
+    elif archive.kind == "GroupLasso":
+        has_kernels = archive.variables.keys() & {"kernels", "n_kernels"}
+        parts = {
+            "z": "float64:1",
+            "lam": "float",
+            **({"kernels": MATRICES} if has_kernels else PAIRS),
+        }
+    elif archive.kind == "Solution":
+        parts = {name: _version_1_point(archive.variables, name) for name in ("x", "dual")}
+        parts |= dict.fromkeys(FIGURES, "float") | {"iterations": "int", "history": "float64:2"}
+        parts |= dict.fromkeys(("status", "solver", "message"), "str")
+    return {"type": "dict", "parts": parts}
+
+
+def _version_1_point(variables: dict[str, Any], name: str) -> Any:
+    """In place of a point that is not one array, the variable says what it is."""
+    if name not in variables:
+        raise ValueError(f"damaged: {name!r} is missing")
+    array = variables[name]
+    form = "" if array.ndim else str(array)
+    if form in ("list", "tuple") and name.count("_") < DEEPEST_NESTING:
+        count = Variables(False, variables).take(f"n_{name}", "int")
+        return {
+            "type": form,
+            "parts": [_version_1_point(variables, f"{name}_{k}") for k in range(count)],
+        }
+    return None if form == "none" else f"{array.dtype.name}:{array.ndim}"

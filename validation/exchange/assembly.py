@@ -16,9 +16,10 @@ from cvxmetric.formulations.conic.variables import Variables
 from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.proof.conic.equations import DENSE_SHARE, ldl
 
-# A few bytes can declare any size, and a row or a variable takes some hundred bytes of memory.
-# This admits one PSD block of side 3,000.
-MOST_ROWS = 5_000_000
+# A few bytes can declare any size, and a row or a variable takes up to 700 bytes of memory.
+MOST_ROWS = 5_000_000  # this admits one PSD block of side 3,000
+FREE_ROWS = 250_000  # so many cost little, however few numbers the file gives
+ROWS_A_NUMBER = 2_000  # beyond those; enough for any block whose diagonal is given
 CLEARLY_NEGATIVE = 1e-6  # an eigenvalue, beside the largest entry, that no rounding explains
 
 
@@ -49,6 +50,15 @@ def refuse_large(count: float, what: str) -> None:
     """To be called with a size that a file declares, before anything of that size is made."""
     if count > MOST_ROWS:
         raise TooLargeError(f"it has {count:,.0f} {what}, and the limit is {MOST_ROWS:,}")
+
+
+def refuse_hollow(rows: int, numbers: int) -> None:
+    """A large size with almost no data is a mistake in the header, and a costly one."""
+    if rows > max(FREE_ROWS, ROWS_A_NUMBER * numbers):
+        raise TooLargeError(
+            f"it declares {rows:,} rows or variables, but its coefficients number only "
+            f"{numbers:,}; the limit is {FREE_ROWS:,}, or {ROWS_A_NUMBER:,} for each coefficient"
+        )
 
 
 def triangle_sizes(sides: Any) -> Any:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxmetric.formulations.checks import Indices
-from cvxmetric.validation.exchange.assembly import refuse_large, triangle_sizes
+from cvxmetric.validation.exchange.assembly import refuse_hollow, refuse_large, triangle_sizes
 from cvxmetric.validation.exchange.text import SHOWN, Lines, Table, as_float
 
 COMMENT = re.compile(r"#.*")
 LAST_VERSION = 4
+NEGLIGIBLE = 1e-100  # of a weight beside the largest; a dual cone divides by it
 POWER_CONE = re.compile(r"@(\d{1,9}):(POW\*?)")
 # The least and the greatest size of each cone. A power cone has at least one entry a weight.
 SIZES = dict.fromkeys(["F", "L+", "L-", "L=", "Q"], (1, np.inf))
@@ -68,6 +69,7 @@ def read_sections(text: str) -> Sections:
         seen.add(keyword)
         _read_section(found, keyword, line, lines)
     refuse_large(found.size, "variables and rows")
+    refuse_hollow(found.size, sum(len(table.lines) for table in found.tables.values()))
     if "OBJSENSE" not in seen:
         raise ValueError("it has no OBJSENSE")
     return found
@@ -97,7 +99,7 @@ def _read_section(found: Sections, keyword: str, line: int, lines: Lines) -> Non
             if _counts(lines, 1, keyword) != [0]:
                 raise ValueError(f"line {line}: it has integer variables, so it is not convex")
         case "CHANGE":
-            raise ValueError(f"line {line}: CHANGE begins a second problem; give one a file")
+            raise ValueError(f"line {line}: CHANGE begins a second problem; save it apart")
         case _ if keyword in COORDINATES:
             (count,) = _counts(lines, 1, keyword)
             what = f"the last of the {count:,} lines of {keyword}"
@@ -137,7 +139,8 @@ def _exponents(lines: Lines, keyword: str) -> list[tuple[Fraction, ...]]:
     for _ in range(count):
         (length,) = _counts(lines, 1, keyword)
         table = lines.table(length, ["weight"], f"the end of {keyword}")
-        table.refuse(table.values[:, 0] <= 0, "a power cone's weight must be positive")
+        least = NEGLIGIBLE * table.values.max(initial=0.0)
+        table.refuse(table.values[:, 0] <= least, "a power cone's weight must be clearly positive")
         weights = list(map(Fraction, lines.texts[lines.taken - length : lines.taken]))
         whole = sum(weights)
         found.append(tuple(weight / whole for weight in weights))

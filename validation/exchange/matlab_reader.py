@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.datasets.account import Account
-from cvxmetric.datasets.arrays import is_numeric
+from cvxmetric.datasets.arrays import is_numeric, size_of
 from cvxmetric.datasets.problem_files import Layout, own_names
 from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.conic import ConicProblem
@@ -20,6 +20,7 @@ from cvxmetric.validation.exchange.assembly import (
     Objective,
     assembled,
     bounded_rows,
+    refuse_hollow,
     refuse_large,
     starts,
     triangle_sizes,
@@ -64,7 +65,7 @@ class Workspace:
             return np.full(size or 0, default)
         if length not in (0, max(value.shape)) or size not in (None, length):
             wanted = "a vector" if size is None else f"a vector of length {size:,}"
-            raise ValueError(f"{name} must be {wanted}, and it is {_spelt(value.shape)}")
+            raise ValueError(f"{name} must be {wanted}, and it is {size_of(value)}")
         is_limit = default is not None and math.isinf(default)
         return as_floats(value, name, infinite=is_limit).ravel()
 
@@ -77,14 +78,10 @@ class Workspace:
         matrix = sparse.csr_array(value.astype(np.float64).reshape(-1, value.shape[-1]))
         matrix = sparse.csr_array(matrix.T) if is_transposed else matrix
         if matrix.shape[1] != width:
-            raise ValueError(f"{name} is {_spelt(value.shape)}, and there are {width:,} variables")
+            raise ValueError(f"{name} is {size_of(value)}, and there are {width:,} variables")
         if not np.isfinite(matrix.data).all():
             raise ValueError(f"{name} contains NaN or infinity")
         return matrix
-
-
-def _spelt(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape))
 
 
 def parse_matlab(variables: dict[str, Any], layout: Layout, account: Account) -> ConicProblem:
@@ -123,6 +120,7 @@ def _sedumi(space: Workspace) -> ConicProblem:
     length = int(scalars + (sides**2).sum())
 
     costs_and_rows = _sedumi_rows(space, length)
+    refuse_hollow(scalars + triangle_sizes(sides).sum(), costs_and_rows.nnz)
     b = _zero_or_vector(space, "b", costs_and_rows.shape[0] - 1)
     places = [np.arange(scalars)]
     for side, first in zip(sides.tolist(), scalars + starts(triangle_sizes(sides)), strict=True):
@@ -229,7 +227,7 @@ def _quadratic(space: Workspace, layout: Layout, account: Account) -> ConicProbl
 def _hessian(space: Workspace, name: str, count: int, layout: Layout) -> sparse.csr_array:
     Q = space.matrix(name, count)
     if Q.shape[0] not in (0, count):
-        raise ValueError(f"{name} must be square, and it is {_spelt(Q.shape)}")
+        raise ValueError(f"{name} must be square, and it is {size_of(Q)}")
     above, below = sparse.triu(Q, 1), sparse.tril(Q, -1)
     if layout is Layout.OSQP and not below.count_nonzero():
         return Q + above.T if Q.shape[0] else Q  # OSQP reads only the upper triangle

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import warnings
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from cvxmetric import solvers
 from cvxmetric.datasets.limits import about, parsing
 from cvxmetric.estimators.comparison.mke import KernelFeatures
 from cvxmetric.estimators.methods import METHODS, method_class
@@ -22,10 +24,10 @@ from cvxmetric.estimators.scaling import ViewScaling
 from cvxmetric.estimators.training import Block
 from cvxmetric.estimators.views import Layout
 from cvxmetric.validation.exchange.archive import Archive, write_archive
-from cvxmetric.validation.exchange.parameters import decoded, encoded
 from cvxmetric.validation.files import PathLike
 
 KIND = "Model"
+SPANS = {"slice": slice, "range": range}
 VERSION = 2  # raise it when what is stored changes, and keep reading the older ones
 # Plain numbers and arrays, stored under their own names by the methods that have them.
 ATTRIBUTES = (
@@ -111,7 +113,7 @@ def _parameters(model: BaseEstimator) -> dict[str, Any]:
     stored = {}
     for name, value in model.get_params(deep=False).items():
         try:
-            stored[name] = encoded(value)
+            stored[name] = _encoded(value)
         except TypeError as error:
             warnings.warn(
                 f"{name} is saved as its default, since {error}. Only a new fit will notice",
@@ -122,7 +124,7 @@ def _parameters(model: BaseEstimator) -> dict[str, Any]:
 
 def _estimator(values: dict[str, Any]) -> Any:
     description = json.loads(values["description"])
-    parameters = {name: decoded(value) for name, value in description["parameters"].items()}
+    parameters = {name: _decoded(value) for name, value in description["parameters"].items()}
     model: Any = method_class(description["method"])(**parameters)
     for name in ATTRIBUTES:
         if name.strip("_") in values["fitted"]:
@@ -173,3 +175,46 @@ def _verifier(model: Any, threshold: float, classes: Any) -> PairClassifier:
     verifier.estimator_, verifier.n_features_in_ = model, model.n_features_in_
     verifier.threshold_, verifier.classes_ = float(threshold), classes.reshape(2)
     return verifier
+
+
+# Parameters as JSON. Reading builds only plain values and our own solvers.
+
+
+def _encoded(value: Any) -> Any:
+    """A value that `json` can write; TypeError if there is none. Objects have one key, a tag."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, slice | range):
+        return {type(value).__name__: _encoded([value.start, value.stop, value.step])}
+    if isinstance(value, Mapping):
+        return {"dict": [[_encoded(key), _encoded(part)] for key, part in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": _encoded(list(value))}
+    if isinstance(value, list):
+        return [_encoded(part) for part in value]
+    if hasattr(value, "tolist"):
+        return _encoded(value.tolist())
+    if is_dataclass(value) and _solver_class(type(value).__name__) is type(value):
+        settings = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+        return {"solver": [type(value).__name__, _encoded(settings)]}
+    raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
+def _decoded(stored: Any) -> Any:
+    """The inverse of `_encoded`, except that an array comes back as a list."""
+    if isinstance(stored, list):
+        return [_decoded(part) for part in stored]
+    if not isinstance(stored, dict):
+        return stored
+    ((tag, content),) = stored.items()
+    parts = _decoded(content)
+    if tag == "solver":
+        return _solver_class(parts[0])(**parts[1])
+    return SPANS[tag](*parts) if tag in SPANS else {"dict": dict, "tuple": tuple}[tag](parts)
+
+
+def _solver_class(name: str) -> Any:
+    kind = getattr(solvers, name, None)
+    return kind if isinstance(kind, type) and issubclass(kind, solvers.Solver) else None

@@ -15,6 +15,7 @@ from cvxmetric.validation.exchange.assembly import (
     Block,
     Objective,
     assembled,
+    refuse_hollow,
     refuse_large,
     starts,
     triangle_sizes,
@@ -77,6 +78,7 @@ def _whole(values: list[float], least: float) -> list[int]:
 
 def _sparse(lines: Lines, count: int, sides: Indices, sizes: Indices) -> sparse.csr_array:
     """A column for each matrix, with the upper triangles of its blocks."""
+    refuse_hollow(sizes.sum(), len(lines))
     table = lines.table(len(lines), ENTRY, "its entries")
     matrices = table.indices(0, count + 1, "matrices")
     blocks = table.indices(1, len(sides), "blocks", first=1)

@@ -12,7 +12,7 @@ from cvxmetric.datasets.limits import about
 from cvxmetric.formulations.conic.entry import from_cvxpy, is_cvxpy
 from cvxmetric.formulations.problem import Evaluation, Problem
 from cvxmetric.solvers.solution import Record, Solution, Status, TracePoint
-from cvxmetric.validation.exchange import classes, version1
+from cvxmetric.validation.exchange import classes
 from cvxmetric.validation.exchange.archive import Archive, write_archive
 from cvxmetric.validation.files import PathLike
 
@@ -79,7 +79,7 @@ def load_problem(path: PathLike, kind: type[Problem] | None = None) -> Problem:
         if archive.kind == "Model" and not archive.module:
             raise ValueError("it holds a model, not a problem: use load_model")
         kind = kind or classes.stored_class(archive.kind, archive.module)
-        arguments = _values(archive)
+        arguments = archive.values()
         try:
             return kind.from_arguments(**arguments)
         except TypeError as error:
@@ -106,7 +106,7 @@ def load_solution(path: PathLike) -> Solution:
 def solution_in(archive: Archive) -> Solution:
     if not _holds_solution(archive):
         raise ValueError(f"it holds a {archive.kind}, not a solution")
-    values = _values(archive)
+    values = archive.values()
     try:
         for name in TABLES.keys() & values.keys():
             lines = np.asarray(values[name]).tolist()
@@ -121,7 +121,3 @@ def solution_in(archive: Archive) -> Solution:
 
 def _holds_solution(archive: Archive) -> bool:
     return archive.kind == "Solution" and not archive.module
-
-
-def _values(archive: Archive) -> dict[str, Any]:
-    return archive.values(version1.layout_of(archive) if archive.version == 1 else None)

@@ -119,7 +119,10 @@ def _fault(texts: list[str], numbers: Indices, columns: Sequence[str] = ()) -> V
     for text, number in zip(texts, numbers.tolist(), strict=True):
         found = [as_float(word, number) for word in text.split()]
         if columns and len(found) != len(columns):
-            return ValueError(f"line {number} has {len(found)} numbers, not: {', '.join(columns)}")
+            wanted = ", ".join(columns)
+            return ValueError(
+                f"line {number} has {len(found)} numbers where these must be: {wanted}"
+            )
     return ValueError(f"the lines from {numbers[0]} on are not all numbers")
 
 

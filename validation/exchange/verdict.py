@@ -70,10 +70,18 @@ class Assessment:
             "bound_from": "answer" if self.certificate.own_dual else "cvxmetric",
             "findings": [vars(finding) for finding in self.findings],
         }
+        c = self.certificate
+        if c.maximised:
+            document |= {"maximised": True, "value": c.value, "bound": c.bound}
         return json_ready(document)
 
     def __str__(self) -> str:
-        lines = [repr(self.certificate.problem)]
+        c = self.certificate
+        lines = [repr(c.problem)]
+        if c.maximised:
+            lines.append(
+                f"your objective is {c.value:.12g}, and its maximum at most {c.bound:.12g}"
+            )
         for name, figure in self._figures().items():
             digits = 12 if name in ("objective", "lower_bound", "upper_bound") else 3
             lines.append(f"{name.replace('_', ' '):<14}{figure:.{digits}g}")

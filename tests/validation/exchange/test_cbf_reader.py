@@ -134,7 +134,11 @@ def test_a_file_as_people_save_it_is_the_same_problem(read, form):
         ("3 0.5", "3 inf", "line 34 has the word 'inf'"),
         ("3 0.5", "4 0.5", "line 34: the constraints are numbered 0 to 3"),
         ("3 0.5", "2 0.5", "line 34: an earlier line has the same entry"),
-        ("3 1 -1.0", "3 1", "line 28 has 2 numbers, not: constraint, variable, value"),
+        (
+            "3 1 -1.0",
+            "3 1",
+            "line 28 has 2 numbers where these must be: constraint, variable, value",
+        ),
         ("3 1 -1.0", "3 0.5 -1.0", "line 28: the variables are numbered 0 to 1"),
         ("ACOORD\n2\n0 0", "ACOORD\n3\n0 0", "line 30 has the word 'BCOORD'"),
         ("Q 3", "Q 2", "CON declares 4 entries, and its cones hold 3"),
@@ -158,3 +162,9 @@ def test_a_faulty_file_is_refused_with_its_cause(read, old, new, message):
 def test_a_faulty_entry_of_a_matrix_is_refused(read, entries, message):
     with pytest.raises(ValueError, match=message):
         read(in_lines(MATRICES.replace("DCOORD 1, 0 1 0 3", f"DCOORD {entries}")))
+
+
+@pytest.mark.parametrize("weight", [0, -1, 5e-324])
+def test_a_weight_that_is_no_exponent_is_refused(read, weight):
+    with pytest.raises(ValueError, match="weight must be clearly positive"):
+        read(one_cone("POW*", [1, weight], [4, 1, None], "MAX", False))

@@ -19,7 +19,9 @@ AS_SAVED = {
     "sets named as a row and a column": FREE.replace(" RHS ", " LINK ").replace("BND", "X"),
     "columns named as keywords": FREE.replace(" X ", " NAME ").replace(" Y ", " OBJSENSE "),
     "spaces in names": MPS.replace("X    ", "X 1 2").replace("RNG ", "R NG"),
-    "a column in two places": FREE.replace(" X ROOM 1.0\n", "").replace("RHS\n", " X ROOM 1\nRHS\n"),
+    "a column in two places": FREE.replace(" X ROOM 1.0\n", "").replace(
+        "RHS\n", " X ROOM 1\nRHS\n"
+    ),
     "fortran": FREE.replace("1.5", "0.15D+01"),
     "infinite bounds": FREE.replace("FR BND Z", "LO BND Z -inf\n UP BND Z Infinity"),
     "a number for a free bound": FREE.replace("FR BND Z", "FR BND Z 0"),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conic_models import every_symmetric_cone
 from problem_files import CBF, FILES, MPS, SDPA, optimum, write
+from scipy import sparse
 
 import cvxmetric as cm
 from cvxmetric.validation.exchange import reading, text
@@ -84,6 +85,26 @@ def peak_of_refusal(path, message):
 )
 def test_a_declared_size_is_refused_before_memory_is_taken(tmp_path, name, content):
     assert peak_of_refusal(write(tmp_path / name, content), "the limit is 5,000,000") < 5e6
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.dat-s", "1\n1\n3000\n1\n1 1 1 1 1\n"),
+        ("p.dat-s", "1\n1\n-4000000\n1\n1 1 1 1 1\n"),
+        ("p.cbf", "VER\n1\nOBJSENSE\nMIN\nPSDVAR\n1\n3000\n"),
+        ("p.mat", {"A": sparse.eye_array(1, 300_000), "b": 1, "c": 0, "K": {"l": 300_000}}),
+    ],
+)
+def test_a_large_size_without_data_is_refused(tmp_path, name, content):
+    assert peak_of_refusal(write(tmp_path / name, content), "2,000 for each coefficient") < 2e7
+
+
+def test_a_wide_block_with_its_diagonal_is_read(tmp_path):
+    side = 710  # its triangle is just past what needs no data
+    diagonal = "".join(f"1 1 {k} {k} 1\n" for k in range(1, side + 1))
+    problem = cm.read_problem(write(tmp_path / "p.dat-s", f"1\n1\n{side}\n1\n{diagonal}"))
+    assert problem.form.A.nnz == side
 
 
 def test_a_gzip_bomb_is_refused_before_memory_is_taken(tmp_path, monkeypatch):

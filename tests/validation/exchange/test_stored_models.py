@@ -33,7 +33,11 @@ def geometric():
 
 def stated_cones():
     x = cp.Variable(3)
-    cones = [cp.ExpCone(0, 1, x[0]), cp.PowCone3D(x[1], 1, 2, 0.5), cp.SOC(x[2], cp.Constant([3, 4]))]
+    cones = [
+        cp.ExpCone(0, 1, x[0]),
+        cp.PowCone3D(x[1], 1, 2, 0.5),
+        cp.SOC(x[2], cp.Constant([3, 4])),
+    ]
     return cp.Problem(cp.Minimize(cp.sum(x)), cones)
 
 
@@ -108,7 +112,9 @@ def test_a_stored_solution_has_every_field(tmp_path, model):
 
 @pytest.mark.parametrize("suffix", ["npz", "mat"])
 def test_a_cvxpy_problem_is_saved_as_it_is(tmp_path, suffix):
-    assert cm.solve(through_a_file(geometric(), tmp_path / f"p.{suffix}")).value == pytest.approx(54)
+    assert cm.solve(through_a_file(geometric(), tmp_path / f"p.{suffix}")).value == pytest.approx(
+        54
+    )
 
 
 @pytest.mark.parametrize(("name", "text"), [("p.mps", MPS), ("p.qps", QPS), ("p.cbf", CBF)])
