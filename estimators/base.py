@@ -40,7 +40,6 @@ from cvxmetric.estimators.scaling import scale_by_view, warn_of_uneven_scales
 from cvxmetric.estimators.training import Block, FeatureMap, Posed, Training
 from cvxmetric.estimators.views import Samples, read_views
 from cvxmetric.formulations.checks import Array, as_count, as_labels, as_pairs
-from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.registry import SolverLike
 from cvxmetric.solvers.solution import Solution, Status
 
@@ -234,8 +233,8 @@ class MetricLearner(MetricLearnAdvice, LearnedMetric):
         """Solve with this estimator's settings, and keep `problem_`, `solution_` and `n_iter_`."""
         settings = {name: getattr(self, name) for name in ("solver", "tol", "max_iter")}
         settings["start"] = solving.warm_start(posed.problem, data.previous) or posed.start
-        settings["callback"] = solving.progress(self._say)
-        solution = run(posed.problem, max_time=data.budget.for_solver, **(settings | overrides))
+        settings["max_time"] = data.budget.for_solver
+        solution = solving.solved(posed.problem, self._say, **(settings | overrides))
         self.problem_: Any = posed.problem
         self.solution_, self.n_iter_ = solution, max(solution.iterations, 1)
         self.metric_objective_ = solution.objective

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,33 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cvxmetric.estimators.inputs import warn
 from cvxmetric.formulations.problem import Problem, flatten
-from cvxmetric.solvers.driver import Callback
+from cvxmetric.solvers.driver import Callback, run
 from cvxmetric.solvers.solution import Record, Solution
 
 SECONDS_BETWEEN_REPORTS = 1.0
 PROBLEM_DATA = ("views", "X", "pairs", "neighbours", "impostors")
+
+Rerun = Callable[..., Solution]  # takes further keywords of `run`
+
+_reruns: ContextVar[list[Rerun] | None] = ContextVar("reruns", default=None)
+
+
+@contextmanager
+def remembering_runs() -> Iterator[list[Rerun]]:
+    """Collect a way to repeat each fit's run. A plot can then trace it outside the fit's time."""
+    reruns: list[Rerun] = []
+    token = _reruns.set(reruns)
+    try:
+        yield reruns
+    finally:
+        _reruns.reset(token)
+
+
+def solved(problem: Problem, say: Callable[[str], None], **settings: Any) -> Solution:
+    rerun, reruns = partial(run, problem, **settings), _reruns.get()
+    if reruns is not None:
+        reruns.append(rerun)
+    return rerun(callback=progress(say))
 
 
 def warm_start(problem: Problem, previous: tuple[Problem, Solution] | None) -> Solution | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -49,7 +50,7 @@ def compare(results: Any, column: str | None = None) -> Table:
         names,
         title="\n".join(titles),
         notes=_unique(note for part in parts for note in part.notes),
-        caption="; ".join(titles) + ".",
+        caption=re.sub(r"\b1e-0?(\d+)\b", r"\\(10^{-\1}\\)", "; ".join(titles) + "."),
         comments=_unique(comment for part in parts for comment in part.comments),
     )
 

@@ -269,7 +269,8 @@ def _latex(table: Table, label: str | None = None) -> str:
 def _fitted(text: str, characters: int) -> str:
     """The same float, whose `tabular` is made to fit the line."""
     smaller = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (characters > PAGE_CHARACTERS)
-    text = text.replace(r"\begin{tabular}", smaller + r"\sbox0{\begin{tabular}")
+    # LaTeX's own classes leave no space under a caption.
+    text = text.replace(r"\begin{tabular}", r"\smallskip" + smaller + r"\sbox0{\begin{tabular}")
     return text.replace(r"\end{tabular}", f"\\end{{tabular}}}}\n{SHRUNK_TO_FIT}\n\\usebox0")
 
 

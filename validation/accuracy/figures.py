@@ -110,7 +110,7 @@ def confusions(evaluation: Scores) -> Plot:
 def objectives(evaluation: Scores) -> Plot:
     def draw(axes: Any, panel: Panel) -> None:
         trial = panel.trial
-        steps, _, objective, bound, _ = np.array(trial.history).T
+        steps, _, objective, bound, _ = np.array(trial.path or trial.history).T
         axes.plot(steps, objective, marker=".", label="best objective")
         # Early bounds can lie far below, and would flatten the objective.
         floor = min(objective.min() - np.ptp(objective), 0.0)

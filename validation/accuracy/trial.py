@@ -20,10 +20,12 @@ from cvxmetric.estimators.base import MetricLearner
 from cvxmetric.estimators.hm3l import HM3L
 from cvxmetric.estimators.inputs import Matrix, dense
 from cvxmetric.estimators.missing import EmptyRowsWarning, MissingViews
+from cvxmetric.estimators.solving import Rerun, remembering_runs
 from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.operators.principal_axes import principal_axes
+from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.hierarchical.training_run import training_run
-from cvxmetric.solvers.solution import Record, Status
+from cvxmetric.solvers.solution import Record, Solution, Status
 from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms, sample_weights
 from cvxmetric.validation.accuracy.forms import Form
 from cvxmetric.validation.accuracy.learners import Learner, build, first_step
@@ -31,12 +33,13 @@ from cvxmetric.validation.accuracy.retrieval import retrieval_scores
 from cvxmetric.validation.accuracy.splits import Split
 
 PICTURE_SAMPLES, PICTURE_COMPONENTS = 500, 50  # samples of each part; more slow t-SNE down
+FEWEST_FOR_A_CURVE = 10  # points
 SAME_OBJECTIVE = 1e-5  # a smaller relative difference does not show in the tables
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """What one fit gave. The pictures and `costs` are kept for the first split only."""
+    """What one fit gave. The pictures, `costs` and `path` are kept for the first split only."""
 
     split: Split
     error: str = ""  # why the method failed; there are no figures then
@@ -59,6 +62,7 @@ class Trial:
     retrieval: dict[str, float] = field(default_factory=dict)  # "mAP" and each "P@k"
     objective: float = math.nan  # of the solution, for which the gap is proved
     metric_objective: float = math.nan  # of the metric that was scored
+    path: tuple[Record, ...] = ()  # `history` at more iterations, from a run that is not timed
 
     @property
     def predicted(self) -> Indices | None:
@@ -92,7 +96,7 @@ def run_trial(
     """A method that raises gives a trial with its `error`, so that other rows still finish."""
     known, truth, form = y[split.train], y[split.test], Form()
     try:
-        with warnings.catch_warnings(record=True) as notes:
+        with warnings.catch_warnings(record=True) as notes, remembering_runs() as reruns:
             warnings.simplefilter("always", UserWarning)
             warnings.simplefilter("ignore", EmptyRowsWarning)  # `evaluate` says it once
             widths = [view.shape[1] for view in views]
@@ -127,6 +131,7 @@ def run_trial(
         form=Form.of(model),
         stopped_by_design=status == Status.ITERATION_LIMIT and not warned,
         costs=_raw_costs(last) if picture else (),
+        path=_path(solution, reruns[-1]) if picture and solution and reruns else (),
         parameters=parameters or {},
         retrieval=_averages(precisions, weights),
         objective=getattr(solution, "objective", math.nan),
@@ -176,6 +181,13 @@ def _pictures(test: Array, train: Array, split: Split) -> tuple[Array, Array]:
     points -= points.mean(axis=0)
     points = points @ principal_axes(points, PICTURE_COMPONENTS)
     return points[: len(shown)], points[len(shown) :]
+
+
+def _path(solution: Solution, rerun: Rerun) -> tuple[Record, ...]:
+    """A fit judges few iterates, so as to be quick. Where they make no curve, it is run again."""
+    if len(solution.history) > min(solution.iterations, FEWEST_FOR_A_CURVE):
+        return ()
+    return rerun(max_iter=solution.iterations, race=Race()).history
 
 
 def _raw_costs(model: Any) -> tuple[float, ...]:
