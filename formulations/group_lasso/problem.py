@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 LARGEST_TARGET = 1e40
-LARGEST_KERNEL = checks.LARGEST_FEATURE**4
+LARGEST_KERNEL = 1e240  # the fourth power of the largest feature
 
 
 class GroupLasso(penalised.Penalised):

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from hard_instances import hard_lasso, hard_step
+from own_terms import Nonnegative
 from rational_judge import Step, false_claims
 
 import cvxmetric as cm
@@ -87,6 +88,45 @@ def test_a_nearly_singular_kernel_gets_no_bound_above_its_optimum():
     solution = solved(cm.GroupLasso([[[0.1, 0.1], [0.3, 0.3000001]]], [1, -1], 1e-11))
     assert solution.status == "optimal"
     assert solution.lower_bound <= 0.00079990009995 <= solution.objective * (1 + 1e-10)
+
+
+@pytest.mark.parametrize("solver", ["auto", "clarabel"])
+def test_a_users_conjugate_is_not_taken_at_a_rounded_multiplier(solver):
+    lasso = cm.GroupLasso([[[1, -1, 0], [0, 2**-56, 0], [-1, 1, 0]]], [1, 1, 1], 1)
+    free = lasso.variant(penalties=[Nonnegative()], weights=np.zeros(3))
+    assert free.objective(np.array([[2.0**56], [2.0**56], [0]])) == 2
+    solution = run(free, solver, max_iter=200)
+    assert solution.lower_bound <= 2
+    assert solution.status != "optimal" or solution.objective <= 2 + 2e-6
+    assert solution.faults == ()
+
+
+@pytest.mark.parametrize("lam", [1e-81, 1.97e-81, 2e-81, 2.03e-81, 3e-80, 1e-60])
+def test_a_subnormal_dual_gives_a_true_bound(lam):
+    lasso = cm.GroupLasso([[[1e240]]], [1e40], lam)
+    theta = Fraction(lam) / Fraction(1e240)
+    optimum = theta * (Fraction(1e40) - theta / 4)
+    solution = run(lasso, max_iter=50)
+    assert (solution.lower_bound <= optimum <= solution.upper_bound, solution.faults) == (True, ())
+    for guess in (float(theta), 1.0, 2e40):
+        assert 0 <= lasso.dual_bound(np.array([[guess]]))[1] <= optimum
+
+
+def test_a_certificate_is_true_only_if_its_point_passes(make_step):
+    step = make_step()
+    best = cm.solve(step, tol=1e-8).x
+    assert cm.certify(step, best)
+    assert not cm.certify(step, 1.01 * best)
+
+
+def test_a_bound_of_ours_just_above_a_feasible_point_is_reported_and_not_hidden(monkeypatch):
+    step = cm.MetricStep([[[0], [1], [2]]], P, L)  # the optimum is 3/8
+    monkeypatch.setattr(cm.MetricStep, "_prove", lambda *_: (np.zeros(2), 0.375 * (1 + 1e-12)))
+    solution = run(step, start=np.array([[0.375]]))
+    assert (solution.status, solution.lower_bound) == ("stalled", -math.inf)
+    assert "is wrong" in solution.faults[0]
+    with pytest.raises(ValueError, match="is wrong"):
+        cm.certify(step, [[0.375]], [0, 0.25])
 
 
 @pytest.mark.slow
