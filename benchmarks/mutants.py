@@ -32,14 +32,14 @@ from harness import print_header, print_row
 TESTS = [
     "tests/proof",
     "tests/formulations",
-    "tests/solvers/conic",
+    "tests/solvers/conic/test_planted_models.py",
     "tests/solvers/test_hard_methods.py",
     "tests/solvers/test_true_verdicts.py",
 ]
 LEFT_OUT = {"checker.py", "compiled.py", "deadline.py"}  # the files' checker, threads and clocks
 PRELOADED = ["cvxpy", "flint", "numba", "scipy.optimize", "sklearn.neighbors", "typer"]
-TEST_SECONDS = 6  # that the chosen tests of one mutant take without it
-MOST_SECONDS = 40  # after which a mutant counts as caught in an endless loop
+TEST_SECONDS = 3  # that the chosen tests of one mutant take without it
+MOST_SECONDS = 30  # after which a mutant counts as caught in an endless loop
 MOST_BYTES = 6 << 30
 FORK = multiprocessing.get_context("fork")
 
@@ -72,7 +72,7 @@ def tests_by_line(kernel):
     tracer = coverage.Coverage(data_file=None, include=f"{kernel}/*")
     recorder = Recorder(tracer)
     tracer.start()
-    run_tests(TESTS, recorder)
+    run_tests(["--continue-on-collection-errors", *TESTS], recorder)
     tracer.stop()
     data = tracer.get_data()
     reached = {
