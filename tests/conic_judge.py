@@ -1,5 +1,6 @@
 """A conic proof checked in exact rationals, with nothing of the package's verified arithmetic."""
 
+import numpy as np
 from flint import arb, ctx, fmpq, fmpq_mat
 
 ZERO, NONNEGATIVE, SECOND_ORDER, ROTATED, SEMIDEFINITE, EXPONENTIAL, POWER = range(7)
@@ -59,26 +60,61 @@ def _is_in_power(u, v, w, alpha, dual):
     return min(u, v) >= 0 and (w == 0 or arb(u) ** arb(a) * arb(v) ** arb(b) >= abs(w))
 
 
-def proved_bound(form, proof):
-    """The value of an exactly feasible dual near the proof's. It asserts that there is one."""
-    A, T, c = matrix(form.A.toarray()), matrix(proof.face.T.toarray()), matrix(form.c[:, None])
-    z, equations = matrix(proof.enclosure.mid[:, None]), (T * A).transpose()
-    # The least change, measured in the enclosure's radii, that meets the equations.
-    count, radii = len(form.c), [exact(r) for r in proof.enclosure.radii]
-    weighted = fmpq_mat(
-        [[v * r * r for v in row] for row, r in zip((T * A).tolist(), radii, strict=True)]
-    )
-    system = zip((equations * weighted).tolist(), (c - equations * z).tolist(), strict=True)
-    echelon, rank = fmpq_mat([left + right for left, right in system]).rref()
-    step = fmpq_mat(count, 1)
-    for row in echelon.tolist()[:rank]:
-        pivot = next(k for k, value in enumerate(row) if value)
-        assert pivot < count, "A'y = c has no solution"
-        step[pivot, 0] = row[-1]
-    y = T.transpose() * (z + weighted * step)
-    assert A.transpose() * y == c
-    for kind, start, size, alpha in zip(
-        form.kinds, form.starts, form.sizes, form.alphas, strict=True
-    ):
-        assert is_inside(kind, y.entries()[start : start + size], alpha), "outside the dual cone"
-    return exact(form.offset) - (matrix([form.b]) * y)[0, 0]
+def exact_data(program):
+    """A, b, c and the offset, as dense rational matrices."""
+    count = len(program.columns)
+    *rows, cost = program.exact(np.arange(len(program.b.mid)), with_cost=True)
+    A = fmpq_mat([[row.get(k, 0) for k in range(count)] for row in rows])
+    b = fmpq_mat([[row.get(-1, 0)] for row in rows])
+    return A, b, fmpq_mat([[cost.get(k, 0)] for k in range(count)]), cost.get(-1, 0)
+
+
+def meeting(equations, right, proposal):
+    """The proposal's vector after the least weighted change that meets its independent equations."""
+    start = matrix(proposal.vector[:, None]) + matrix(proposal.correction[:, None])
+    chosen = proposal.equations.independent.tolist()
+    if not chosen:
+        return start
+    rows, missing = equations.tolist(), (right - equations * start).tolist()
+    # The kernel rounds each weight to a power of two.
+    weights = [exact(w and 2.0 ** np.floor(np.log2(w))) for w in proposal.equations.weights]
+    part = fmpq_mat([rows[k] for k in chosen])
+    weighted = fmpq_mat([[v * w * w for v, w in zip(rows[k], weights, strict=True)] for k in chosen])
+    shares = (part * weighted.transpose()).solve(fmpq_mat([missing[k] for k in chosen]))
+    return start + weighted.transpose() * shares
+
+
+def assert_inside(program, values, dual):
+    rows = program.rows
+    alphas = program.at_origin.mid[rows.alphas]
+    for kind, start, size, alpha in zip(rows.kinds, rows.starts, rows.sizes, alphas, strict=True):
+        assert is_inside(kind, values[start : start + size], alpha, dual), "outside the cone"
+
+
+def proved_bound(checks, proposal, cost_factor=1):
+    """The value of an exact dual near the proposal. It asserts that there is one.
+
+    A residual is charged to its column's range, which other tests hold against feasible points.
+    """
+    program = checks.in_bases(proposal.bases).program
+    A, b, c, offset = exact_data(program)
+    c *= cost_factor
+    y = meeting(A.transpose(), c, proposal)
+    assert_inside(program, y.entries(), dual=True)
+    value = offset * cost_factor - (b.transpose() * y)[0, 0]
+    residuals = (c - A.transpose() * y).entries()
+    for residual, lower, upper in zip(residuals, *checks.ranges(proposal.cutoff), strict=True):
+        if residual:
+            end = lower if residual > 0 else upper
+            assert np.isfinite(end), "a free column has a residual"
+            value += residual * exact(end)
+    return value
+
+
+def feasible_value(checks, proposal):
+    """The objective of an exact point of a linear model near the proposal, which must be feasible."""
+    program = checks.program
+    A, b, c, offset = exact_data(program)
+    x = meeting(A, -b, proposal)
+    assert_inside(program, (A * x + b).entries(), dual=False)
+    return offset + (c.transpose() * x)[0, 0]

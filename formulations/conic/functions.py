@@ -116,6 +116,11 @@ def log(tape: Tape, x: Indices) -> Indices:
     return tape.elementwise("log", x)
 
 
+def log1p(tape: Tape, x: Indices) -> Indices:
+    _nonnegative(tape, tape.add(x, ONE))
+    return tape.elementwise("log1p", x)
+
+
 def rel_entr(tape: Tape, x: Indices, y: Indices) -> Indices:
     _nonnegative(tape, x, y)
     return tape.elementwise("rel_entr", x, y)
@@ -189,7 +194,7 @@ ELEMENTWISE: dict[str, Function] = {
     "HuberAtom": lambda tape, x, M: tape.elementwise("huber", x, tape.number(M)),
     "kl_div": lambda tape, x, y: tape.add(rel_entr(tape, x, y), tape.subtract(y, x)),
     "log": log,
-    "log1p": lambda tape, x: log(tape, tape.add(x, ONE)),
+    "log1p": log1p,
     "logistic": lambda tape, x: tape.reducing("log_sum_exp", stacked(x, ZERO)),
     "maximum": lambda tape, *x: largest(tape, stacked(*x)),
     "minimum": lambda tape, *x: least(tape, stacked(*x)),

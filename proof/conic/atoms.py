@@ -246,6 +246,10 @@ def _log_graph(tape: Tape, t: Indices, x: Indices) -> None:
     tape.require(Kind.EXPONENTIAL, stacked(t, ONE, x))
 
 
+def _log1p_graph(tape: Tape, t: Indices, x: Indices) -> None:
+    _log_graph(tape, t, tape.add(x, ONE))
+
+
 def _relative_entropy_graph(tape: Tape, t: Indices, x: Indices, y: Indices) -> None:
     tape.require(Kind.EXPONENTIAL, stacked(tape.negative(t), x, y))
 
@@ -340,6 +344,7 @@ ATOMS = {
     "abs": Atom(_magnitude, _abs_graph, CONVEX, (OUTWARDS,), True),
     "exp": Atom(lambda x: x.monotone(np.exp), _exp_graph, CONVEX, (RISING,), True),
     "log": Atom(Ball.log, _log_graph, CONCAVE, (RISING,)),
+    "log1p": Atom(lambda x: x.clip(-1).monotone(np.log1p), _log1p_graph, CONCAVE, (RISING,)),
     "rel_entr": Atom(_relative_entropy, _relative_entropy_graph, CONVEX, (ANY, FALLING)),
     "xexp": Atom(lambda x: x * x.monotone(np.exp), _xexp_graph, CONVEX, (OUTWARDS,), True),
     "huber": Atom(_huber, _huber_graph, CONVEX, (OUTWARDS, ANY), True),

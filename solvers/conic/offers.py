@@ -29,7 +29,7 @@ UNPROVED_RAY = (
 )
 NO_BOUND = (
     "a point is proved feasible, but no bound can be proved: the optimum may not be attained, or "
-    "the objective may be flat along a direction, but not exactly; bound the variables"
+    "the objective may be nearly flat, as along a rounded copy of a column; bound the variables"
 )
 SHORT = "both bounds are proved, but float64 brings them no nearer on this problem"
 

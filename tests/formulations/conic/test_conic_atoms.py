@@ -7,7 +7,7 @@ from flint import arb, ctx
 from scipy import sparse
 
 import cvxmetric as cm
-from cvxmetric.formulations.conic.atoms import ATOMS
+from cvxmetric.proof.conic.atoms import ATOMS
 from cvxmetric.solvers.driver import run
 
 RNG = np.random.default_rng(0)
@@ -18,6 +18,7 @@ WEIGHTS = np.array([1.0, -2.0, 0.5])
 OF_ANY = {
     "abs": cp.abs,
     "cummax": lambda X: cp.cummax(X, axis=1),
+    "cumsum_long": lambda X: cp.cumsum(cp.hstack([X[0]] * 20) / 3),
     "cumsum": lambda X: cp.cumsum(X, axis=0) + cp.cumsum(X, axis=1),
     "dotsort": lambda X: cp.dotsort(X, [2.0, -1.0]),
     "exp": cp.exp,
@@ -36,6 +37,7 @@ OF_ANY = {
     "norm_inf": cp.norm_inf,
     "nuclear": cp.normNuc,
     "quad_form": lambda X: cp.quad_form(X[0] - WEIGHTS, DEFINITE),
+    "quad_form_singular": lambda X: cp.quad_form(X[0], np.outer(WEIGHTS, WEIGHTS)),
     "quad_form_sparse": lambda X: cp.quad_form(X[:1].T, sparse.csc_array(-DEFINITE)),
     "quad_over_lin": lambda X: cp.quad_over_lin(X[0], X[1, 0] + 5),
     "sigma_max": cp.sigma_max,
@@ -89,8 +91,8 @@ def posed(name, point=None):
 
 
 def test_every_atom_is_among_the_cases():
-    steps = (step.atom for name in CASES for step in posed(name)[0].model.steps)
-    assert set(steps) == ATOMS.keys()
+    steps = (step.name for name in CASES for step in posed(name)[0].model.steps)
+    assert set(steps) - {"sum"} == ATOMS.keys()
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,12 +1,11 @@
 """Bounds, proofs of infeasibility and their parts, against exact arithmetic."""
 
-from dataclasses import replace
 from fractions import Fraction
 
 import cvxpy as cp
 import numpy as np
 import pytest
-from conic_judge import exact, is_inside, matrix, proved_bound
+from conic_judge import exact, feasible_value, is_inside, matrix, proved_bound
 from conic_models import DEGENERATE, LISTED
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,11 +14,12 @@ from scipy import sparse
 import cvxmetric as cm
 from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.conic.form import ConicForm
-from cvxmetric.formulations.conic.membership import in_dual_cone, violations
-from cvxmetric.formulations.conic.rank import basis_of
+from cvxmetric.formulations.conic.independence import systems
 from cvxmetric.proof.ball import Ball
-from cvxmetric.proof.conic.cones import Kind
-from cvxmetric.proof.sparse import affine, exact_product
+from cvxmetric.proof.conic.bounds import Bounds
+from cvxmetric.proof.conic.cones import Cones, Kind, contains
+from cvxmetric.proof.conic.equations import Equations, solution_radii
+from cvxmetric.proof.sparse import BallMatrix
 from cvxmetric.solvers.driver import run
 
 SEEDS = st.integers(0, 2**32)
@@ -33,26 +33,63 @@ def form_of(A, c, kinds, sizes, b=None, alpha=0.3):
     return ConicForm(c, 0.0, sparse.csr_array(A), b, kinds, np.array(sizes), alphas)
 
 
+@pytest.fixture
+def accepted(monkeypatch):
+    """Each check that the kernel makes, as a list of (checks, proposal, answer) by its name."""
+    calls = {"lower": [], "upper": [], "refutes": []}
+
+    def recording(name, check):
+        def recorded(checks, proposal):
+            answer = check(checks, proposal)
+            calls[name].append((checks, proposal, answer))
+            return answer
+
+        return recorded
+
+    for name in calls:
+        monkeypatch.setattr(Bounds, name, recording(name, getattr(Bounds, name)))
+    return calls
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in SMALL]
 )
-def test_an_exactly_feasible_dual_stands_behind_the_bound(name):
+def test_an_exactly_feasible_dual_stands_behind_the_bound(name, accepted):
     problem = cm.from_cvxpy(SMALL[name](seed=1, size=3))
     solution = run(problem, tol=1e-13)
     assert abs(solution.gap) < 1e-7
     if solution.dual is None:
-        assert solution.lower_bound == 0
-        assert problem.nonnegative
+        assert solution.lower_bound == 0 == problem.prior_bound()
     else:
-        proof = problem.prover.prove(solution.dual)
-        assert exact(solution.lower_bound) <= proved_bound(problem.form, proof)
+        checks, proposal, _ = max(accepted["lower"], key=lambda call: call[2])
+        assert exact(solution.lower_bound) <= proved_bound(checks, proposal)
 
 
-def test_the_exact_judge_rejects_a_false_proof():
-    problem = cm.from_cvxpy(LISTED["lasso"](size=3))
-    proof = problem.prover.prove(run(problem).dual)
-    with pytest.raises(AssertionError, match="outside the dual cone"):
-        proved_bound(replace(problem.form, c=-problem.form.c), proof)
+@pytest.mark.parametrize("name", ["linear", "transport", "max_cut", "power_cone"])
+def test_an_exactly_feasible_point_stands_behind_the_upper_bound(name, accepted):
+    run(SMALL[name](seed=1, size=4), tol=1e-13)
+    proved = [call for call in accepted["upper"] if call[2].upper_bound < np.inf]
+    assert proved
+    for checks, proposal, ceiling in proved:
+        assert feasible_value(checks, proposal) <= exact(ceiling.value)
+
+
+def test_the_exact_judge_rejects_a_false_proof(accepted):
+    run(LISTED["lasso"](size=3))
+    checks, proposal, _ = max(accepted["lower"], key=lambda call: call[2])
+    with pytest.raises(AssertionError, match=r"outside the cone|has a residual"):
+        proved_bound(checks, proposal, cost_factor=-1)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_columns_ranges_hold_the_points_below_the_cutoff(name, accepted):
+    run(SMALL[name](seed=1, size=3))
+    checks, proposal, ceiling = min(accepted["upper"], key=lambda call: call[2].value)
+    x = proposal.vector
+    lower, upper = checks.ranges(ceiling.value + 1e-3)
+    assert np.isfinite([lower, upper]).any()
+    assert (lower - 1e-9 <= x).all()
+    assert (x <= upper + 1e-9).all()
 
 
 def planted(seed):
@@ -117,13 +154,13 @@ INFEASIBLE = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", INFEASIBLE)
-def test_an_exact_farkas_ray_stands_behind_infeasible(name):
+def test_an_exact_farkas_ray_stands_behind_infeasible(name, accepted):
     x, X = cp.Variable(2), cp.Variable((2, 2), PSD=True)
     objective = cp.Minimize(cp.sum_squares(x) + cp.trace(X))
     problem = cm.from_cvxpy(cp.Problem(objective, INFEASIBLE[name](x, X)))
-    solution, prover = cm.solve(problem), problem.ray_prover
-    assert solution.status == "infeasible"
-    assert proved_bound(prover.form, prover.prove(solution.dual)) > 0
+    assert cm.solve(problem).status == "infeasible"
+    checks, proposal, _ = next(call for call in accepted["refutes"] if call[2])
+    assert proved_bound(checks, proposal, cost_factor=0) > 0
 
 
 def on_the_boundary(kind, dual, rng):
@@ -146,30 +183,34 @@ def test_membership_is_claimed_only_where_it_holds_exactly(kind, dual):
     for distance in np.tile([0, 1e-16, 1e-15, 1e-14, 1e-10], 6):
         y = np.array(on_the_boundary(kind, dual, rng))
         y *= (1 + distance * rng.normal(size=len(y))) * 2.0 ** rng.integers(-200, 200)
-        form = form_of(np.ones((len(y), 1)), np.ones(1), [kind], [len(y)])
+        cones = Cones(kind, np.arange(len(y))[None], Ball(np.array([0.3])))
         with np.errstate(all="ignore"):
-            claim = in_dual_cone(form, Ball(y)) if dual else not violations(form, Ball(y)).any()
+            (claim,) = contains(cones, Ball(y), dual)
         assert not claim or is_inside(kind, [*map(exact, y)], 0.3, dual)
         claims.append(claim)
     assert set(claims) == {True, False}
 
 
-@given(SEEDS, st.sampled_from([0, 1e-16, 1e-12, 1e-7, 1e-3]), st.booleans())
-def test_a_complete_basis_has_the_exact_rank_and_bounds_the_correction(seed, blur, cost_fits):
+@given(SEEDS, st.sampled_from([0, 1e-16, 1e-12, 1e-7, 1e-3]))
+def test_equations_that_are_proved_independent_have_a_solution_within_the_radii(seed, blur):
     rng = np.random.default_rng(seed)
-    A = 1.0 * rng.integers(-3, 4, size=(7, 3)) @ rng.integers(-2, 3, size=(3, 4))
-    A[:, -1] *= 1 + blur * rng.normal(size=7)
-    c = A.T @ rng.integers(-3, 4, size=7) + (0 if cost_fits else blur)
-    form = form_of(A, c, [Kind.NONNEGATIVE] * 7, [1] * 7)
-    basis = basis_of(form)
-    assert basis.is_complete or blur
-    if basis.is_complete:
-        columns = basis.columns
-        assert matrix([*A, c]).rank() == matrix(A[:, columns]).rank() == len(columns)
-        residual, part = rng.normal(size=4), matrix(A[:, columns])
-        least = part * (part.transpose() * part).solve(matrix(residual[columns, None]))
-        radii = matrix([basis.correction(form, Ball(residual))])
-        assert (least.transpose() * least)[0, 0] <= (radii * radii.transpose())[0, 0]
+    A = 1.0 * rng.integers(-2, 3, size=(4, 3)) @ rng.integers(-3, 4, size=(3, 7))
+    A[-1] *= 1 + blur * rng.normal(size=7)
+    whole, residual = BallMatrix.exact(A), Ball(rng.normal(size=4))
+    proposals = [system.proposal for system in systems(whole, np.ones(7))]
+    boasts = [Equations(np.arange(4), np.ones(7), shift) for shift in (1e-3, 1e-17, 1e-30)]
+    proved = 0
+    for proposal in proposals + boasts:
+        rows = proposal.independent
+        radii = solution_radii(whole[rows], residual[rows], proposal)
+        if radii is not None:
+            proved += 1
+            part = matrix(A[rows])
+            assert part.rank() == len(rows)
+            shares = (part * part.transpose()).solve(matrix(residual.mid[rows, None]))
+            least = (part.transpose() * shares).entries()
+            assert all(abs(entry) <= exact(r) for entry, r in zip(least, radii, strict=True))
+    assert proved
 
 
 @given(SEEDS, st.sampled_from([0, -520, -540, 480]))
@@ -177,7 +218,7 @@ def test_a_sparse_product_is_enclosed_however_it_cancels(seed, exponent):
     rng = np.random.default_rng(seed)
     A, x = (rng.normal(size=n) * 2.0 ** (rng.integers(-30, 15, n) + exponent) for n in [(4, 6), 6])
     A[rng.random(A.shape) < 0.3] = 0
-    ball = affine(sparse.csr_array(A), x, -A @ x)
+    ball = BallMatrix.exact(A).times(x, -A @ x)
     for row, offset, mid, radius in zip(A, -A @ x, ball.mid, ball.radii, strict=True):
         value = sum(Fraction(a) * Fraction(v) for a, v in zip(row, x, strict=True))
         assert abs(value + Fraction(offset) - Fraction(mid)) <= radius
@@ -185,6 +226,6 @@ def test_a_sparse_product_is_enclosed_however_it_cancels(seed, exponent):
 
 
 def test_a_product_counts_as_exact_only_if_it_is():
-    row = sparse.csr_array([[1.0, 1.0]])
-    assert exact_product(row, sparse.csr_array([[1.0], [2.0**-52]]))[0, 0] == 1 + 2.0**-52
-    assert exact_product(row, sparse.csr_array([[1.0], [2.0**-53]])) is None
+    row = BallMatrix.exact(np.ones((1, 2)))
+    assert row.times(np.array([1.0, 2.0**-52])).rad == 0
+    assert row.times(np.array([1.0, 2.0**-53])).rad >= 2.0**-53
