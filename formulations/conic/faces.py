@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse import csgraph
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Cone, Zero
@@ -95,6 +96,37 @@ def _support(cone: Cone, large: Array, dual: bool) -> Array:
     else:
         is_whole = large[:, 0]
     return is_whole[:, None] | (large & linear)
+
+
+def constraining(form: ConicForm, is_stated: Array, variables: int) -> Array:
+    """The rows that restrict the first columns, which are the model's variables.
+
+    They are the stated rows, the cones of the atoms in them, and the other atoms' domains.
+    """
+    count = len(form.kinds)
+    cone_of_row = np.repeat(np.arange(count), form.sizes)
+    others = form.A[:, variables:].tocoo()
+    order = count + others.shape[1]
+    links = sparse.coo_array((np.ones(others.nnz), (cone_of_row[others.row], count + others.col)), (order, order))
+    components = csgraph.connected_components(links, directed=False)[1][cone_of_row]
+    is_linked = np.isin(components, components[is_stated])
+    is_plain = np.bincount(others.row, minlength=len(form.b)) == 0
+    domains = form.joined(_domain(cone, is_plain[cone.rows]) for cone in form.cones) > 0
+    return is_linked | domains
+
+
+def _domain(cone: Cone, is_plain: Array) -> Array:
+    """Those of the plain rows that the cone gives a sign, or that make up a PSD block."""
+    if isinstance(cone, Semidefinite):
+        is_whole = is_plain[:, np.diagonal(cone.places)]
+        block = is_whole[:, cone.triangle[0]] & is_whole[:, cone.triangle[1]]
+        return block & (is_plain | ~block).all(axis=1, keepdims=True)
+    is_signed = np.zeros(is_plain.shape[1], dtype=bool)
+    if isinstance(cone, Exponential):
+        is_signed[1:] = True
+    elif isinstance(cone, Rotated | Power):
+        is_signed[:2] = True
+    return is_plain & is_signed
 
 
 def bases_of(form: ConicForm, v: Array, floors: Array, dual: bool) -> dict[int, Array]:

@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import SuperLU, splu
 
 from cvxmetric.formulations.checks import Array, Indices, TooLargeError
-from cvxmetric.proof.conic.equations import ldl
-from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint, interruptibly
 
 ALL_DENSE = 500  # up to this order, a dense factorisation is the quickest, and it is the stablest
 LARGEST_DENSE = 12_000  # 1.2 GB
 ENTRIES_AT_ONCE = 1 << 22
+PIVOT_THRESHOLD = 0.1  # of its column's largest entry: the usual balance of fill and stability
 
 Block = tuple[Indices, Array]  # a dense term, and the rows and columns to which it is added
 
@@ -26,8 +27,16 @@ def refuse_dense(order: int) -> None:
         )
 
 
+def _sparse_lu(matrix: sparse.csr_array) -> SuperLU:
+    """It must pivot: L D L' in a fixed order loses every digit on a degenerate linear program."""
+    try:
+        return interruptibly(lambda: splu(matrix.T, "COLAMD", PIVOT_THRESHOLD), matrix.nnz)
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+
+
 class Factorisation:
-    """QDLDL takes the sparse part, and LAPACK its Schur complement.
+    """SuperLU takes the sparse part, and LAPACK its Schur complement.
 
     `shifts` are added to that complement's diagonal in proportion to it.
     """
@@ -51,7 +60,7 @@ class Factorisation:
             places = np.searchsorted(self.dense, where)
             schur[np.ix_(places, places)] += block
         if len(self.rest):
-            self.inner = ldl(matrix[self.rest][:, self.rest])
+            self.inner = _sparse_lu(matrix[self.rest][:, self.rest])
             self._eliminate(schur)
         if len(schur):
             schur.flat[:: len(schur) + 1] *= 1 + shift
@@ -69,7 +78,7 @@ class Factorisation:
         for start in range(0, len(touched), width):
             checkpoint()
             piece = touched[start : start + width]
-            solved = np.array([*map(self.inner.solve, self.border[piece].toarray())]).T
+            solved = self.inner.solve(self.border[piece].toarray().T)
             schur[np.ix_(touched, piece)] -= border @ solved
 
     def solve(self, right: Array) -> Array:

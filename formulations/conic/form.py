@@ -136,6 +136,11 @@ class ConicForm:
             parts.append(v[cone.rows] + length[:, None] * direction)
         return self.joined(parts)
 
+    def holds(self, s: Array) -> bool:
+        """Whether these slacks seem to lie in the cones, leaving the equalities aside."""
+        pairs = zip(self.cones, self.inward(s, 1.0, dual=False), strict=True)
+        return all((cone.shortfall(s[cone.rows], e, False) <= 0).all() for cone, e in pairs)
+
     def reach(self, v: Array, change: Array, dual: bool) -> float:
         steps = (cone.reach(v[cone.rows], change[cone.rows], dual) for cone in self.cones)
         return min(steps, default=math.inf)

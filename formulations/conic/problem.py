@@ -26,7 +26,7 @@ from cvxmetric.proof.conic.quadratic import deficit_bound
 from cvxmetric.proof.conic.scoring import Scoring, Values
 from cvxmetric.proof.conic.tape import Tape
 from cvxmetric.proof.sparse import BallMatrix
-from cvxmetric.proof.verdict import Ceiling, Floor, Witnessed
+from cvxmetric.proof.verdict import NEAR_ZERO, Ceiling, Floor, Witnessed
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -199,9 +199,11 @@ class ConicProblem(VerifiedProblem):
         """A scale that is only guessed must not hide the error in an optimum that is not zero."""
         return self._floor(objective, bound).unit(objective, bound)
 
-    def form_unit(self, value: float) -> float:
+    def form_unit(self, value: float, has_floor: bool = True) -> float:
         """What a solver's error in this value of the conic form is relative to."""
-        return 1.0 if self.variables.is_logarithmic else max(abs(value), 1e-6 * self.gap_floor)
+        if self.variables.is_logarithmic:
+            return 1.0
+        return max(abs(value), (1e-6 if has_floor else NEAR_ZERO) * self.gap_floor)
 
     # Duals and rays
 

@@ -36,15 +36,18 @@ METRIC_MARGIN = 1e-4  # where the barrier is taken, which keeps the equations we
 VANISHING = 1e-6  # of a typical entry: a smaller one in a blocked cone is taken for a zero
 NOISE = 1e-14  # of a typical entry
 MOST_ROUNDS = 12  # of projecting and holding; few problems need more than four
+CANCELLATION = 1e-13  # of a bound's terms: what their rounding may cost, if they cancel
+MOST_DELETIONS = 10  # constraints of a conflict that are worth a projection each
+MOST_HOLDS = 4  # the same, once the equations are met to twice the working precision
+MOST_BUDGETS = 10  # that a repair may cost before another is tried
 MOST_IMPLIED = 500  # rows whose rounding is spread over the others, at one solve each
 NO_EQUATIONS = Equations(np.empty(0, dtype=np.intp), np.empty(0), 0.5)
 
 
 class Inside(NamedTuple):
-    """Slacks or multipliers that meet their equations to rounding, and their face."""
+    """A point or a dual that meets its equations to rounding, and the rows of its face."""
 
-    x: Array  # of a point
-    v: Array
+    vector: Array
     is_kept: Array
 
 
@@ -61,41 +64,61 @@ class Repair:
     def dual(
         self,
         y: Array,
-        s: Array | None,
+        x: Array | None,
         budget: float,
         cutoff: float = math.inf,
         is_kept: Array | None = None,
     ) -> Witnessed | None:
         """The best dual that is found near y. Its margins may cost about the budget.
 
-        s has the slacks of a good point, and the cutoff is above the optimum.
+        x is a good point, and the cutoff is above the optimum.
         """
-        best, highest = None, -math.inf
-        hoped = self.form.offset - self.form.b @ y
-        for found in self._duals(self.form, y, s, budget, cutoff, is_kept):
+        form, best, highest = self.form, None, -math.inf
+        s = None if x is None else form.A @ x + form.b
+        terms = np.abs(form.b) @ np.abs(y) + abs(form.offset)
+        hoped = form.offset + min(-form.b @ y, math.inf if x is None else form.c @ x)
+        origin = x if CANCELLATION * terms > budget else None
+        for found in self._duals(form, y, s, budget, cutoff, is_kept):
+            found = Witnessed(found.x, replace(found.witness, origin=origin))
             bound = self.checks.lower(found.witness)
             if bound > highest:
                 best, highest = found, bound
-            if (
-                bound
-                >= min(hoped, self.form.offset - self.form.b @ self._in_bases(found.x)) - 2 * budget
-            ):
+            if bound >= hoped - MOST_BUDGETS * budget - CANCELLATION * terms:
                 break
         return best
 
     @quietly
     def farkas(self, y: Array, is_kept: Array | None = None) -> Witnessed | None:
-        """A proof of infeasibility near y. The face of its large entries names fewer constraints."""
-        form = _with(self.form, c=0 * self.form.c, offset=0.0)
-        sizes = np.abs(y / form.units[0])
-        y = y / (sizes.max(initial=0.0) or 1.0)
-        budget = 0.1 * abs(form.b @ y)
-        large = faces.support(form, sizes > VANISHING * sizes.max(initial=0.0), dual=True)
-        for kept in (large, None) if is_kept is None else (is_kept,):
-            for found in self._duals(form, y, np.abs(form.b), budget, math.inf, kept):
-                if self.checks.refutes(found.witness):
-                    return found
+        """A proof of infeasibility near y, which uses few of the constraints."""
+        sizes = np.abs(y / self.form.units[0])
+        large = faces.support(self.form, sizes > VANISHING * sizes.max(initial=0.0), dual=True)
+        for kept in (large, np.ones(len(y), dtype=bool)) if is_kept is None else (is_kept,):
+            found = self._farkas_on(y, kept)
+            if found is not None:
+                return self._sparsest(found, kept)
         return None
+
+    def _farkas_on(self, y: Array, is_kept: Array) -> Witnessed | None:
+        form = _with(self.form, c=0 * self.form.c, offset=0.0)
+        y = y / (np.abs(y / form.units[0]).max(initial=0.0) or 1.0)
+        if not form.b @ (y * is_kept) < 0:
+            return None
+        budget = 0.1 * abs(form.b @ y)
+        duals = self._duals(form, y, np.abs(form.b), budget, math.inf, is_kept)
+        return next((found for found in duals if self.checks.refutes(found.witness)), None)
+
+    def _sparsest(self, proof: Witnessed, is_kept: Array) -> Witnessed:
+        """Leave out each constraint in turn, if a proof remains (Chinneck's deletion filter)."""
+        owners = self.program.rows.owners
+        used = np.unique(owners[(proof.x != 0) & (owners >= 0)])
+        for owner in used if 1 < len(used) <= MOST_DELETIONS else ():
+            fewer = is_kept & ((owners != owner) | self.form.equalities)
+            if (fewer == is_kept).all():
+                continue
+            found = self._farkas_on(self._in_bases(proof.x), fewer)
+            if found is not None:
+                proof, is_kept = found, fewer
+        return proof
 
     def _in_bases(self, y: Array) -> Array:
         return faces.changed(self.form, y, self.bases, dual=True, back=False)
@@ -111,9 +134,10 @@ class Repair:
     ) -> Iterator[Witnessed]:
         typical = typical_size(form.c * form.units[1], y / form.units[0])
         prices = np.abs(form.b) + form.units[0] ** -1 if s is None else np.abs(s)
+        typical = _affordable(form, typical, prices, budget, dual=True)
         if is_kept is None:
             margins = _margins(form, y, typical, prices, 0.0, dual=True)
-            quick = form.moved_inside(y, typical, margins, dual=True)
+            quick = form.moved_inside(y, TYPICAL_SHARE * typical, margins, dual=True)
             charged, is_charged = self._charged(form, quick, budget, cutoff, in_all=True)
             if is_charged.all():
                 yield self._witnessed(
@@ -122,18 +146,46 @@ class Repair:
         for inside in _projections(
             form, np.empty(0), y, typical, prices, budget, is_kept, dual=True
         ):
-            charged, is_charged = self._charged(form, inside.v, budget, cutoff)
-            columns = np.flatnonzero(~is_charged)
-            matrix = self.program.A.T[columns]
-            weights = self._dual_weights(
-                charged, typical, matrix.rad.nnz > 0 or self.program.c.rad.any()
-            )
-            residual = -matrix.times(charged, -form.c[columns])
-            for system in systems(matrix, weights):
-                correction, equations = system.correction(residual), system.among(columns)
-                yield self._witnessed(
-                    inside.v, Proposal(charged, correction, equations, self.bases, cutoff)
-                )
+            charged, is_charged = self._charged(form, inside.vector, budget, cutoff)
+            for proposal in self._balanced(form, charged, is_charged, typical, cutoff):
+                yield self._witnessed(inside.vector, proposal)
+
+    def _balanced(
+        self, form: ConicForm, y: Array, is_charged: Array, typical: float, cutoff: float
+    ) -> Iterator[Proposal]:
+        """Proposals near y that leave no residual in the columns that are not charged.
+
+        If that turns a multiplier negative, it is held at zero. If it leaves a column a residual
+        for which its bounds cannot pay, that column's equation is met as well.
+        """
+        lower, upper = self.checks.ranges(cutoff)
+        is_signed = self.program.is_linear & ~form.equalities
+        for _ in range(MOST_HOLDS):
+            proposals = self._solving(form, y, np.flatnonzero(~is_charged), typical, cutoff)
+            first = next(proposals, None)
+            if first is None:
+                return
+            yield first
+            residual = -first.image(self.program.A.T, Ball(-form.c))
+            moved = abs(form.transposed) @ first.equations.weights
+            noise = residual.radii + UNIT**1.5 * moved
+            may_rise, may_fall = residual.mid - noise < 0, residual.mid + noise > 0
+            is_unpaid = is_charged & (may_rise & np.isinf(upper) | may_fall & np.isinf(lower))
+            is_negative = is_signed & (y != 0) & (y + first.correction < UNIT**0.5 * np.abs(y))
+            if not (is_unpaid.any() or is_negative.any()):
+                break
+            y, is_charged = y * ~is_negative, is_charged & ~is_unpaid
+        yield from proposals
+
+    def _solving(
+        self, form: ConicForm, y: Array, columns: Indices, typical: float, cutoff: float
+    ) -> Iterator[Proposal]:
+        matrix = self.program.A.T[columns]
+        is_vague = bool(matrix.rad.nnz or self.program.c.rad.any())
+        residual = -matrix.times(y, -form.c[columns])
+        for system in systems(matrix, self._dual_weights(y, typical, is_vague)):
+            correction = system.correction(residual)
+            yield Proposal(y, correction, system.among(columns), self.bases, cutoff)
 
     def _witnessed(self, y: Array, proposal: Proposal) -> Witnessed:
         return Witnessed(faces.changed(self.form, y, self.bases, dual=True, back=True), proposal)
@@ -181,22 +233,45 @@ class Repair:
         self, x: Array, y: Array | None, budget: float, is_kept: Array | None = None
     ) -> tuple[Array, Proposal | None]:
         """A point of the conic form near x, and the proposal that proves most of it."""
-        form = self.form
-        s = form.A @ x + form.b
-        typical = typical_size(form.b * form.units[0], s * form.units[0])
-        prices = form.units[0] * np.abs(form.c * form.units[1]).max() if y is None else np.abs(y)
         best: tuple[Array, Proposal | None] = x, None
         lowest = Ceiling()
-        for inside in _projections(form, x, s, typical, prices, budget, is_kept, dual=False):
+        for inside in self._feasible_points(x, y, budget, is_kept):
             for proposal in self._points(inside, self.program.b, may_round=True):
                 ceiling = self.checks.upper(proposal)
                 if (ceiling.upper_bound, ceiling.value) < (lowest.upper_bound, lowest.value):
                     best, lowest = (proposal.ball.mid, proposal), ceiling
                 if ceiling.upper_bound < math.inf:
-                    return best
-            if lowest.value < math.inf:
+                    break
+            if lowest.value <= self.form.c @ x + self.form.offset + MOST_BUDGETS * budget:
                 break
         return best
+
+    @cached_property
+    def _constraints(self) -> Face:
+        """The kernel evaluates the objective's atoms itself, so a point need not meet their cones."""
+        program, form = self.program, self.form
+        is_stated = np.isin(program.rows.registers, program.model.registers)
+        is_stated |= form.equalities & program.is_affine
+        is_needed = faces.constraining(form, is_stated, len(program.model.variables))
+        return Face.of(form, is_needed, dual=True)
+
+    def _feasible_points(
+        self, x: Array, y: Array | None, budget: float, is_kept: Array | None
+    ) -> Iterator[Inside]:
+        face, everywhere = self._constraints, np.ones(len(self.form.b), dtype=bool)
+        form = face.form
+        s = form.A @ x + form.b
+        if is_kept is None and not form.equalities.any() and form.holds(s):
+            yield Inside(x, everywhere)
+        typical = typical_size(form.b * form.units[0], s * form.units[0])
+        steepest = np.abs(form.c * form.units[1]).max()
+        prices = form.units[0] * steepest if y is None else np.abs(y[face.rows])
+        typical = _affordable(form, typical, prices, budget, dual=False)
+        kept = None if is_kept is None else is_kept[face.rows]
+        for inside in _projections(form, x, s, typical, prices, budget, kept, dual=False):
+            is_kept = everywhere.copy()
+            is_kept[face.rows] = inside.is_kept
+            yield Inside(inside.vector, is_kept)
 
     @quietly
     def ray(self, direction: Array) -> Proposal | None:
@@ -210,16 +285,34 @@ class Repair:
         for kept in (large, None):
             budget = 0.1 * abs(form.c @ direction)
             for inside in _projections(form, direction, s, 1.0, prices, budget, kept, dual=False):
-                x = np.where(np.abs(inside.x / form.units[1]) > NOISE, inside.x, 0.0)
-                for proposal in self._points(inside._replace(x=x), Ball(form.b), may_round=False):
+                x = np.where(np.abs(inside.vector / form.units[1]) > NOISE, inside.vector, 0.0)
+                for proposal in self._points(inside._replace(vector=x), Ball(form.b), may_round=False):
                     if self.checks.is_ray(proposal):
                         return proposal
         return None
 
     def _points(self, inside: Inside, b: Ball, may_round: bool) -> Iterator[Proposal]:
-        form, program, x = self.form, self.program, inside.x.copy()
-        is_held = form.equalities | ~inside.is_kept
-        is_held &= program.is_affine | (not may_round)
+        """If meeting the equations exactly breaks an inequality, that is held as well."""
+        form, program = self.form, self.program
+        is_usable = program.is_affine | (not may_round)
+        is_held = (form.equalities | ~inside.is_kept) & is_usable
+        for _ in range(MOST_HOLDS):
+            proposals = self._meeting(inside.vector, is_held, b, may_round)
+            first = next(proposals, None)
+            if first is None:
+                return
+            slacks = program.A.times(first.vector, b).mid + form.A @ first.correction
+            sizes = abs(form.A) @ (np.abs(first.vector) + form.units[1])
+            is_broken = program.is_linear & is_usable & ~is_held & (slacks < UNIT**1.5 * sizes)
+            yield first
+            if not is_broken.any():
+                break
+            is_held = is_held | is_broken
+        yield from proposals
+
+    def _meeting(self, x: Array, is_held: Array, b: Ball, may_round: bool) -> Iterator[Proposal]:
+        """Proposals for a point near x at which these rows are zero."""
+        form, program, x = self.form, self.program, x.copy()
         weights = form.units[1] * (x != 0 if not may_round else 1.0)
         # A column that one of these rows sets to a float is fixed there.
         lone = np.flatnonzero(is_held & (np.diff(form.A.indptr) == 1))
@@ -234,8 +327,7 @@ class Repair:
             yield Proposal(x, 0 * x, NO_EQUATIONS, self.bases)
             return
         for number, system in enumerate(systems(program.A[rows], weights)):
-            proposal = Proposal(x, system.correction(residual), system.among(rows), self.bases)
-            yield proposal
+            yield Proposal(x, system.correction(residual), system.among(rows), self.bases)
             if may_round and not number and 0 < len(system.proposal.implied) <= MOST_IMPLIED:
                 yield from self._to_rounding(x, rows, residual, system)
             if not len(system.proposal.implied) and system.proposal.shift > 1e-9:
@@ -275,6 +367,13 @@ def typical_size(data: Array, entries: Array) -> float:
     """The size of a scaled slack or multiplier, as the data suggests it."""
     sizes = np.abs(data[data != 0])
     return float(np.median(sizes) if len(sizes) else np.abs(entries).max(initial=0.0)) or 1.0
+
+
+def _affordable(form: ConicForm, typical: float, prices: Array, budget: float, dual: bool) -> float:
+    """The typical size, lowered until the narrowest margins cost less than the budget."""
+    units = form.units[0] ** (1 if dual else -1)
+    cost = NARROWEST_MARGIN * TYPICAL_SHARE * (units @ prices)
+    return min(typical, budget / cost) if budget and cost else typical
 
 
 def _margins(
@@ -325,7 +424,7 @@ def _projected(
         face = Face.of(whole, is_kept, dual)
         form, start = face.form, face.restricted(v)
         if not form.cones:
-            return Inside(x, 0 * v, is_kept)
+            return Inside(0 * v if dual else x, is_kept)
         margins = _margins(form, start, typical, prices[face.rows], budget, dual)
         margins = margins if moderate else [np.minimum(margin, 1e-12) for margin in margins]
         target = form.moved_inside(start, typical * TYPICAL_SHARE, margins, dual)
@@ -342,7 +441,7 @@ def _projected(
             moved = form.A @ x + form.b
         is_blocked = _blocked(form, moved, target, typical, margins, dual)
         if not is_blocked.any():
-            return Inside(x, face.extended(moved, len(v)), is_kept)
+            return Inside(face.extended(moved, len(v)) if dual else x, is_kept)
         units = form.units[0] ** (1 if dual else -1) * typical
         is_linear = np.repeat(form.sizes == 1, form.sizes)
         vanishes = is_blocked & (is_linear | (np.abs(moved) < VANISHING * units))

@@ -1,10 +1,10 @@
 """Both bounds on a model's optimum, and the proofs that it has none.
 
-From below: take any y in the dual cone, and let r = c - A'y. Every feasible x has
+From below: take any y in the dual cone, and let r = c - A'y. For every feasible x and any z,
 
-    c'x + offset  >=  offset - b'y + r'x.
+    c'x + offset  >=  c'z + offset - (A z + b)'y + r'(x - z).
 
-Some entries of r are made exactly zero, by a small change in y that is proved to exist. The others
+With z near the optimum, these terms do not cancel. Some entries of r are made exactly zero, by a small change in y that is proved to exist. The others
 are charged to their columns' bounds (Neumaier and Shcherbina, 2004).
 
 From above: a point that meets the equalities exactly is proved to exist in a small box, and the
@@ -48,6 +48,7 @@ class Proposal:
     equations: Equations
     bases: Mapping[int, Array] = field(default_factory=dict)  # see `Program.in_bases`
     cutoff: float = math.inf  # of a dual: points with a larger objective need no thought
+    origin: Array | None = None  # of a dual: the z at which its bound is worked out, if not zero
 
     @property
     def ball(self) -> Ball:
@@ -100,19 +101,20 @@ class Bounds:
         if checks is None or math.isnan(dual.cutoff):
             return -math.inf
         if dual not in self._lowers:
-            value = checks._dual_value(dual, checks.program.c, self.ranges(dual.cutoff))
-            self._lowers[dual] = min(float((value + self.program.offset).lower), dual.cutoff)
+            value = checks._dual_value(dual, self.ranges(dual.cutoff), has_cost=True)
+            self._lowers[dual] = min(value, dual.cutoff)
         return self._lowers[dual]
 
     @quietly
     def refutes(self, dual: Proposal) -> bool:
         """Whether no point is feasible: a cost of zero has a bound above zero (Farkas)."""
-        checks, no_cost = self.in_bases(dual.bases), Ball(np.zeros(len(self.program.columns)))
-        return checks is not None and checks._dual_value(dual, no_cost, self.ranges()).lower > 0
+        checks = self.in_bases(dual.bases)
+        return checks is not None and checks._dual_value(dual, self.ranges(), has_cost=False) > 0
 
-    def _dual_value(self, dual: Proposal, cost: Ball, ranges: Range) -> Ball:
-        """A ball whose lower end is below -b'y + r'x."""
-        program, equations, refused = self.program, dual.equations, Ball(-np.inf)
+    def _dual_value(self, dual: Proposal, ranges: Range, has_cost: bool) -> float:
+        """A lower bound on the objective, or on zero, at the feasible points within the ranges."""
+        program, equations, refused = self.program, dual.equations, -math.inf
+        cost = program.c if has_cost else Ball(np.zeros(len(program.columns)))
         transposed, solved = program.A.T, equations.independent
         residual = -dual.image(transposed, -cost)
         radii = solution_radii(transposed[solved], residual[solved], equations)
@@ -126,8 +128,13 @@ class Bounds:
         is_charged = np.ones(len(cost.mid), dtype=bool)
         is_charged[solved] = is_charged[equations.implied] = False
         residual = Ball(residual.mid, _added(residual.rad, magnified(transposed.largest, radii)))
-        charges = _least_products(residual[is_charged], *(ends[is_charged] for ends in ranges))
-        return charges.sum() - (program.b * y).sum()
+        z = np.zeros(len(cost.mid)) if dual.origin is None else dual.origin
+        values = program.at_origin if dual.origin is None else program.at(z)
+        distances = _shifted(ranges, z)
+        charges = _least_products(residual[is_charged], *(ends[is_charged] for ends in distances))
+        bound = charges.sum() - (values[program.rows.registers] * y).sum()
+        bound = bound + values[program.model.objective] if has_cost else bound
+        return float(bound.lower) if np.isfinite(bound.lower) else refused
 
     def _columns_follow(self, equations: Equations, y: Ball, cost: Ball) -> bool:
         """Whether the implied columns, on the rows in use and with their cost, depend on the support."""
@@ -262,6 +269,13 @@ def _follow(equations: Equations, pattern: Any, exact: Any) -> bool:
 
 def _added(first: Array, second: Array) -> Array:
     return (first + second) * (1 + 4 * UNIT)
+
+
+def _shifted(ranges: Range, z: Array) -> Range:
+    """The ranges of x - z."""
+    lower = np.where(np.isinf(ranges.lower) | (z == 0), ranges.lower, (Ball(ranges.lower) - z).lower)
+    upper = np.where(np.isinf(ranges.upper) | (z == 0), ranges.upper, (Ball(ranges.upper) - z).upper)
+    return Range(lower, upper)
 
 
 def _least_products(r: Ball, lower: Array, upper: Array) -> Ball:

@@ -66,7 +66,9 @@ class Model:
     def curvature(self) -> Curvature:
         signs = np.zeros(self.tape.count)
         signs[self.variables] = self.signs
-        return Curvature.of(self.tape, self.steps, _at_origin(self.tape, self.steps), signs)
+        steps = _without_columns(self.tape, self.steps)
+        constants = evaluate(self.tape, steps, self.variables, Ball(0.0))
+        return Curvature.of(self.tape, self.steps, constants, signs)
 
     @cached_property
     def is_dcp(self) -> bool:
@@ -142,7 +144,16 @@ class Program:
     @quietly
     def at_origin(self) -> Ball:
         """The value of each register where every column is zero."""
-        return _at_origin(self.tape, self.steps)
+        return self.at(np.zeros(len(self.columns)))
+
+    @quietly
+    def at(self, x: Array) -> Ball:
+        """The value of each register where the columns are x."""
+        return evaluate(self.tape, self._affine_steps, self.columns, Ball(x))
+
+    @cached_property
+    def _affine_steps(self) -> list[Step]:
+        return _without_columns(self.tape, self.steps)
 
     @quietly
     def coefficients(self, registers: Indices) -> BallMatrix:
@@ -252,19 +263,17 @@ def _add_graph(tape: Tape, step: Step) -> None:
         graph(tape, step.outputs[varying], *(part[varying] for part in step.inputs))
 
 
-def _at_origin(tape: Tape, steps: list[Step]) -> Ball:
-    constant_steps = []
-    is_column = ~tape.is_constant[: tape.count]
+def _without_columns(tape: Tape, steps: list[Step]) -> list[Step]:
+    """The sums, and the atoms of constants. The value of any other atom is a column."""
+    kept = []
     for step in steps:
-        if step.name == SUM:
-            is_column[step.outputs] = False
-            constant_steps.append(step)
-            continue
         fixed = tape.is_constant[step.outputs].reshape(len(step.outputs), -1).all(axis=1)
-        if fixed.any():
+        if step.name == SUM:
+            kept.append(step)
+        elif fixed.any():
             inputs = tuple(part[fixed] for part in step.inputs)
-            constant_steps.append(Step(step.name, inputs, step.outputs[fixed]))
-    return evaluate(tape, constant_steps, np.flatnonzero(is_column), Ball(0.0))
+            kept.append(Step(step.name, inputs, step.outputs[fixed]))
+    return kept
 
 
 def _is_invertible(V: Array, size: int) -> bool:

@@ -43,7 +43,12 @@ class Offers:
         self.cutoff: float | None = None
 
     def budget(self, value: float) -> float:
-        return MARGIN_SHARE * self.tol * self.problem.form_unit(value)
+        return MARGIN_SHARE * self.tol * self.unit(value)
+
+    def unit(self, value: float) -> float:
+        """What an error is relative to. There is no floor once the optimum is known not to be 0."""
+        is_not_zero = self.lower > 0 or self.upper < 0
+        return self.problem.form_unit(value, has_floor=not is_not_zero)
 
     def answer(self, x: Array, y: Array, steps: int = 0) -> Iterator[Candidate]:
         """The point and then the dual."""
@@ -70,7 +75,7 @@ class Offers:
         value = form.c @ x + form.offset
         if self.cutoff is None or self.cutoff < value:  # one cutoff serves a whole run
             self.cutoff = value + 0.01 * (abs(value - form.offset) + self.problem.form_unit(value))
-        found = self.repair.dual(y, form.A @ x + form.b, self.budget(value), self.cutoff, **face)
+        found = self.repair.dual(y, x, self.budget(value), self.cutoff, **face)
         if found is not None:
             self.lower = max(self.lower, self.repair.checks.lower(found.witness))
         return found
@@ -88,7 +93,7 @@ class Offers:
 
     @property
     def is_closed(self) -> bool:
-        return self.upper - self.lower <= self.tol * self.problem.form_unit(self.upper) < math.inf
+        return self.upper - self.lower <= self.tol * self.unit(self.upper) < math.inf
 
     def shortcoming(self, seems_unbounded: bool) -> str:
         """What is left unproved, and what to try."""

@@ -12,6 +12,7 @@ from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.solvers.conic.central_path import Iterate, follow
 
 PATIENCE = 6  # iterations with no smaller error, no larger kappa and no much smaller tau
+EARLY = 1e-3  # until the embedding's own mu has fallen this far, the error may well rise
 MOST_ITERATIONS = 200
 # Kappa grows along a ray, but also for a while on the way to a very large solution.
 LEAST_RAY, CERTAIN_RAY = 1e5, 1e30
@@ -39,6 +40,8 @@ class Progress:
                     self.iterates = [here]
             if LEAST_TAU < here.tau < tau / 2:  # the error stands still on the way to a large x
                 waited, tau = 0, here.tau
+            if here.mu * here.tau**2 > EARLY * self.first:
+                waited = 0
             error = self.best.error / (self.unit(self.best.objective) if self.unit else self.first)
             yield error
             is_over = waited >= PATIENCE or count >= MOST_ITERATIONS

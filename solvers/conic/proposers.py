@@ -201,6 +201,8 @@ class Highs(_Proposer):
         form, highs = problem.form, highspy.Highs()
         options = {
             "output_flag": False,
+            "small_matrix_value": 1e-12,  # the least that it takes
+            "large_matrix_value": math.inf,
             "primal_feasibility_tolerance": 1e-9,
             "dual_feasibility_tolerance": 1e-9,
             "simplex_iteration_limit": int(request.iterations_left),
@@ -214,9 +216,13 @@ class Highs(_Proposer):
         highs.addRows(len(upper), -form.b, upper, A.nnz, A.indptr[:-1], A.indices, A.data)
         interruptibly(highs.run, A.nnz)
         steps, solution = max(highs.getInfo().simplex_iteration_count, 0), highs.getSolution()
-        if highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
+        offers, status = Offers(problem, request.tol), highs.getModelStatus()
+        if status == highspy.HighsModelStatus.kOptimal:
             x, y = np.array(solution.col_value), np.array(solution.row_dual)
-            yield from Offers(problem, request.tol).answer(x, y, steps)
+            yield from offers.answer(x, y, steps)
+        elif status == highspy.HighsModelStatus.kInfeasible:
+            *_, ray = interruptibly(highs.getDualRay, A.nnz)
+            yield from offers.conflict(np.array(ray), steps)
         else:
             yield Candidate(None, steps=steps)
         return "HiGHS's answer could not be proved"

@@ -102,9 +102,9 @@ def test_an_unbounded_model_improves_steadily_along_its_ray(name, solver):
     problem = cm.from_cvxpy(unbounded_models()[name])
     solution = cm.solve(problem, solver)
     assert (solution.status, solution.upper_bound) == ("unbounded", -math.inf)
-    far, farther = (problem.evaluate(solution.x + t * solution.ray) for t in (1e9, 2e9))
+    far, farther = (problem.evaluate(solution.x + t * solution.ray) for t in (1e15, 2e15))
     assert farther.objective < 1.5 * far.objective < -1e3
-    assert farther.violation <= 1e-15 * 2e9
+    assert farther.violation <= 1e-15 * 2e15
     assert "unbounded" in cm.certify(problem, solution.x).explain()
 
 
