@@ -111,7 +111,7 @@ def _least_eigenvalue(solve: Solve, count: int) -> float:
     for _ in range(5):
         v = solve(v / np.linalg.norm(v))
         growth = float(np.linalg.norm(v))
-    return 1 / growth
+    return 1 / growth if growth > 0 else 0.0
 
 
 def _by_qr(matrix: BallMatrix, weights: Array) -> System:
