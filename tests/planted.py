@@ -261,6 +261,8 @@ def big_m(draft):
     """min -u with u <= 5 and u <= M (1 - v), where v >= 1 forces u <= 0."""
     u, v = draft.spare()
     big = power_of_two(draft.whole(15, 50))
+    if draft.rng.random() < 0.4:  # a number that looks as if it had been rounded
+        big = Fraction(10 ** draft.rng.uniform(6, 22))
     draft.add(nonnegative, [-u, -u - big * v, v], [5, big, -1])
     draft.cost = draft.cost - u
 

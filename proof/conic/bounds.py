@@ -223,7 +223,11 @@ class Bounds:
         sizes = np.minimum(np.abs(x), LARGEST_POINT * self.data_size)
         terms = np.bincount(rows, _if_rounded(values) * sizes[columns], len(program.b.mid))
         is_eligible = program.is_linear & program.is_affine
-        return ROUNDINGS * UNIT * (terms + _if_rounded(program.b)) * is_eligible
+        # The rounding of a huge coefficient must not set a small one's variable free (big-M rows).
+        smallest = np.full(len(terms), np.inf)
+        np.minimum.at(smallest, rows, np.where(values.mid == 0, np.inf, np.abs(values.mid)))
+        most = smallest * LARGEST_POINT * self.data_size
+        return ROUNDINGS * UNIT * np.minimum(terms + _if_rounded(program.b), most) * is_eligible
 
     @cached_property
     def data_size(self) -> float:

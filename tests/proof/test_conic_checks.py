@@ -253,6 +253,13 @@ def test_only_the_rounding_of_rounded_data_is_excused(least, most, is_excused):
     assert (found.to_rounding, found.upper_bound) == (is_excused, INF)
 
 
+@pytest.mark.parametrize("big", [1e16 / 3, 1e20, 1e30])
+def test_the_rounding_of_a_big_m_excuses_nothing(big):
+    checks = checks_of([-1, 0, 0], nonnegative([-1, 0, 5], [-1, -big, big], [0, 1, -1]))
+    assert checks.upper(proposal([5, 1])) == Ceiling()
+    assert checks.upper(proposal([0, 1])) == Ceiling(0.0)
+
+
 def test_a_ray_must_keep_the_cones_and_lower_the_cost():
     checks = checks_of([-1, 0.5, 0], nonnegative([-1, 1, 3], [0, 1, -1]))
     assert checks.is_ray(proposal([1, 1]))
