@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
@@ -57,6 +58,20 @@ def as_floats(
     if largest is not None and max(array.max(), -array.min()) > largest:
         raise ValueError(f"{name} has values beyond {largest:g}: rescale it")
     return array
+
+
+def fractions_in(given: Any) -> Any:
+    """The Fractions in nested lists and arrays, as nested lists. Any part without one is None."""
+    if isinstance(given, np.ndarray):
+        given = given.tolist() if given.dtype == object else None
+    if not isinstance(given, list | tuple):
+        return given if isinstance(given, Fraction) else None
+    if not any(
+        issubclass(kind, list | tuple | np.ndarray | Fraction) for kind in {*map(type, given)}
+    ):
+        return None
+    parts = [fractions_in(part) for part in given]
+    return parts if any(part is not None for part in parts) else None
 
 
 def as_blocks(x: Any, name: str, sides: Sequence[int], listed: bool) -> list[Array]:

@@ -44,6 +44,7 @@ class LabelledPairs(VerifiedProblem):
 
     def __init__(self, views: Iterable[ArrayLike], pairs: ArrayLike, labels: ArrayLike) -> None:
         self._set(views=checks.as_views(views))
+        self._keeping_fractions(views=views)
         self._set(pairs=checks.as_pairs(pairs, len(self.views[0])))
         self._set(labels=checks.as_labels(labels, len(self.pairs)))
         checks.refuse_wide(max(self.sides), "features", "lower max_features, or project the views")

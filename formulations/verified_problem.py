@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from cvxmetric.formulations.checks import fractions_in
 from cvxmetric.formulations.problem import ACCURACY, Dual, Evaluation, Point, Problem
 from cvxmetric.proof.ball import Ball, quietly
 from cvxmetric.proof.pairs import ORDINARY, Precision
@@ -27,6 +28,17 @@ RESTS_ON = {
 
 class FrozenProblem(Problem):
     """Attributes are set once, and arrays stay read-only after pickling."""
+
+    _fractions: Mapping[str, Any] = {}  # by attribute, as `fractions_in` gives them
+
+    def _keeping_fractions(self, base: Any = None, **given: Any) -> Self:
+        """Note the Fractions among a constructor's arguments, and `base`'s, for exact solutions."""
+        found = {name: fractions_in(value) for name, value in given.items() if value is not None}
+        kept = {**(self if base is None else base)._fractions, **found}
+        kept = {name: value for name, value in kept.items() if value is not None}
+        if kept or self._fractions:
+            self._set(_fractions=kept)
+        return self
 
     def _set(self, **values: Any) -> None:
         self.__dict__.update(values)

@@ -7,11 +7,17 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
+import flint
 import numpy as np
-from flint import fmpq, fmpq_mat, fmpz_mat
 
 from cvxmetric.proof.ball import TINY, UNIT, Array, Ball
 from cvxmetric.proof.deadline import checkpoint
+
+# FLINT's annotations cannot follow numbers through arrays.
+fmpq: Any = flint.fmpq
+fmpq_mat: Any = flint.fmpq_mat
+fmpz_mat: Any = flint.fmpz_mat
+nmod_mat: Any = flint.nmod_mat
 
 MOST_NUMBERS = 2_000_000  # that one evaluation converts, at about a microsecond each
 LARGEST_SIDE = 120  # of a matrix that is factored exactly, in about a second
@@ -37,6 +43,37 @@ def product(left: Integers, right: Integers) -> Integers:
 
 def number(value: float | Fraction) -> Any:
     return fmpq(*value.as_integer_ratio())
+
+
+def as_written(value: float) -> Any:
+    """The decimal that a float prints as, if that has at most 15 digits.
+
+    Any other is the simplest fraction that rounds to it, so that 1 / 3 is a third.
+    """
+    if float(text := f"{value:.15g}") == value:
+        return number(Fraction(text))
+    if value.is_integer():
+        return number(value)
+    below, above = (number(math.nextafter(value, end)) for end in (-math.inf, math.inf))
+    return simplest((below + number(value)) / 2, (above + number(value)) / 2)
+
+
+def simplest(low: Any, high: Any) -> Any:
+    """The fraction with the least denominator from low to high, by continued fractions."""
+    if low <= 0 <= high:
+        return fmpq(0)
+    if high < 0:
+        return -simplest(-high, -low)
+    a, b, c, d = (int(n) for n in (low.p, low.q, high.p, high.q))  # the ends are a / b and c / d
+    top, bottom = (1, 0), (0, 1)  # of the last two convergents
+    while True:
+        whole = -(-a // b)
+        if whole * d <= c:
+            return fmpq(whole * top[0] + top[1], whole * bottom[0] + bottom[1])
+        whole -= 1
+        top = whole * top[0] + top[1], top[0]
+        bottom = whole * bottom[0] + bottom[1], bottom[0]
+        a, b, c, d = d, c - whole * d, b, a - whole * b
 
 
 def fraction(value: Any) -> Fraction:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from fractions import Fraction
@@ -48,9 +49,8 @@ class TrueErrors(Tabular):
     @classmethod
     def of(cls, report: Report, digits: int, max_time: float | None = None) -> TrueErrors:
         posed, bits = exactly(report.problem), bits_for(digits)
-        proof = Proof(
-            posed.problem, enclose(posed, bits, math.inf if max_time is None else max_time)
-        )
+        ends = math.inf if max_time is None else time.perf_counter() + max_time
+        proof = Proof(posed.problem, enclose(posed, bits, ends))
         return cls(proof, digits, tuple(_measured(posed, proof, row, bits) for row in report.rows))
 
     def to_dict(self) -> dict[str, Any]:

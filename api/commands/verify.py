@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from cvxmetric.problem_options import Class, given_problem
 
 
 def command(
@@ -17,12 +21,21 @@ def command(
         typer.Option("--checker", metavar="FILE", help="Write out the stand-alone checker."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    problem: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also check that the proof is about this problem's file, or module:function.",
+        ),
+    ] = None,
+    kind: Class = None,
+    seed: Annotated[int, typer.Option(min=0, help="For a function that takes a seed.")] = 0,
 ) -> None:
     """Check a proof file in exact arithmetic. Exit status 1 if its claim does not follow."""
     from cvxmetric.proof import checker
     from cvxmetric.validation.tables import json_text, write_text
 
-    if proof is None and checker_path is None:
+    if proof is None and (checker_path is None or problem is not None):
         raise ValueError("give a proof file to check, or --checker FILE to write the checker")
     if checker_path is not None:
         source = Path(checker.__file__).read_text(encoding="utf-8")
@@ -43,6 +56,13 @@ def command(
         found, passed = {"reason": str(error)}, False
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{proof} is not a readable proof file: {error}") from None
+    if passed and problem is not None:
+        from cvxmetric.validation.proofs.document import is_about
+
+        with redirect_stdout(sys.stderr):  # a user's class may print
+            passed = is_about(checker.read_document(content), given_problem(problem, kind, seed))
+        other = {"reason": f"the proof holds, but it is about another problem than {problem}"}
+        found = found | {"about": problem} if passed else other
     if as_json:
         print(json_text({"passed": passed, **found}))
     elif passed:

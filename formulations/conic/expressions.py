@@ -45,6 +45,14 @@ APPROXIMATED = ("quantum_rel_entr", "OpRelEntrConeQuad", "RelEntrConeQuad")
 DOUBLED = ("lambda_sum_largest", "log_det", "MatrixFrac", "normNuc", "tr_inv", "von_neumann_entr")
 
 
+class Rationals(cp.Constant):
+    """An array of Fractions, of which CVXPY sees the floats."""
+
+    def __init__(self, fractions: Any) -> None:
+        super().__init__(fractions.astype(np.float64))
+        self.fractions = fractions
+
+
 def name_of(node: Any) -> str:
     """A user's own class is not CVXPY's, whatever it is called."""
     kind = type(node)
@@ -122,6 +130,8 @@ class Expressions:
 
     def written(self, node: Any) -> Any:
         name = name_of(node)
+        if isinstance(node, Rationals):
+            return self.tape.exact_constants(node.fractions.ravel().tolist())
         if isinstance(node, cp.Constant | cp.Parameter):
             return self.constants(node.value)
         if name in ("MulExpression", "multiply", "QuadForm"):

@@ -25,7 +25,7 @@ from cvxmetric.proof.ball import UNIT
 from cvxmetric.proof.conic.equations import DENSE_SHARE, ldl
 from cvxmetric.proof.conic.folding import rows_of
 from cvxmetric.proof.conic.quadratic import deficits
-from cvxmetric.proof.conic.tape import ZERO, Tape
+from cvxmetric.proof.conic.tape import ZERO, Tape, prints_exactly
 from cvxmetric.proof.sparse import BallMatrix
 
 ROUNDING = 1e-14  # times the order: what forming and factoring a singular Gram matrix may leave
@@ -120,6 +120,7 @@ def _exact_squares(tape: Tape, x: Indices, P: sparse.csr_array) -> Indices | Non
             rows[i].update({j: rows[i].get(j, 0) - factor * other for j, other in row.items()})
     if not pivots:
         return ZERO
+    tape.has_float_factor |= not all(map(prints_exactly, np.unique(P.data).tolist()))
     numbers, columns, values = zip(*entries, strict=True)
     D, L = (tape.exact_constants([*map(rational.fraction, part)]) for part in (pivots, values))
     return tape.dot(D, square(tape, tape.sums((len(D),), numbers, L, x[list(columns)])))

@@ -64,6 +64,7 @@ class GroupLasso(penalised.Penalised):
         self._set(lam=checks.as_number(lam, "lam"), views=None, pairs=None)
         matrices = _as_kernels(kernels)
         self._set(kernels=matrices, z=_as_targets(z, len(matrices[0])))
+        self._keeping_fractions(kernels=kernels, z=z, lam=lam)
 
     @classmethod
     def from_doublets(
@@ -88,7 +89,7 @@ class GroupLasso(penalised.Penalised):
         arrays = checks.as_views(views)
         rows = checks.as_pairs(pairs, len(arrays[0]))
         problem._set(views=arrays, pairs=rows, z=_as_targets(z, len(rows)))
-        return problem
+        return problem._keeping_fractions(views=views, z=z, lam=lam)
 
     def __repr__(self) -> str:
         doublets, views = self.shape
@@ -306,7 +307,8 @@ class GroupLasso(penalised.Penalised):
     def at(self, value: float) -> Self:
         lam = checks.as_number(value, "lam")
         shared = {"operator": self.operator, "target_correlations": self.target_correlations}
-        return self._with(lam=lam, _verified_kernels=self._verified_kernels, **shared)
+        twin = self._with(lam=lam, _verified_kernels=self._verified_kernels, **shared)
+        return twin._keeping_fractions(lam=value)
 
     def variant(
         self, penalties: Iterable[Penalty] = (), weights: ArrayLike | None = None, psd: bool = False
@@ -337,7 +339,7 @@ class GroupLasso(penalised.Penalised):
             self.penalties + self._checked_penalties(penalties),
             penalised.multiplied(self.weights, weights),
             psd,
-        )
+        )._keeping_fractions(self, weights=weights)
 
     def complexity(self, x: Array) -> tuple[str, int]:
         """Rows that move the fit by more than the remnants a conic solver leaves for zero."""

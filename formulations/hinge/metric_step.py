@@ -100,6 +100,7 @@ class MetricStep(penalised.Penalised, HingeProblem):
         checks.refuse_wide(self.d, "d", "project the views")
         self._set(pairs=checks.as_pairs(pairs, len(self.views[0])))
         self._set(labels=checks.as_labels(labels, len(self.pairs)))
+        self._keeping_fractions(views=views, mu=mu, beta=beta, C=C, alpha=alpha)
 
     def _checked_C(self, C: float) -> float:
         C = checks.as_number(C, "C", most=math.inf)
@@ -335,7 +336,7 @@ class MetricStep(penalised.Penalised, HingeProblem):
         return Rescaled(scaled, restore)
 
     def at(self, value: float) -> Self:
-        return self._with(C=self._checked_C(value))
+        return self._with(C=self._checked_C(value))._keeping_fractions(C=value)
 
     def variant(
         self,
@@ -376,7 +377,7 @@ class MetricStep(penalised.Penalised, HingeProblem):
             self.penalties + self._checked_penalties(penalties),
             penalised.multiplied(self.weights, weights),
             self.thresholds if thresholds is None else thresholds,
-        )
+        )._keeping_fractions(self, weights=weights, thresholds=thresholds)
 
 
 class StepVariant(MetricStep):

@@ -59,6 +59,7 @@ class ITMLProblem(LogDetProblem):
             bounds = np.percentile(self._euclidean_distances(), (5, 95))
         targets = as_floats(bounds, "bounds", shape=(2,))
         self._set(bounds=tuple(as_number(b, "bounds", positive=True) for b in targets))
+        self._keeping_fractions(gamma=gamma, bounds=bounds)
 
     @cached_property
     def loss(self) -> RatioLoss:
@@ -113,6 +114,7 @@ class PMMLProblem(LogDetProblem):
             mu = float(np.median(euclidean) or euclidean.mean() or 1.0)
         self._set(mu=as_number(mu, "mu", positive=True), rho=1 / len(self.views))
         self._set(tau=as_number(self.mu / 5 if tau is None else tau, "tau"))
+        self._keeping_fractions(gamma=gamma, mu=mu, tau=tau)
 
     @cached_property
     def loss(self) -> MarginLoss:
@@ -151,6 +153,7 @@ class LDMLProblem(LogDetProblem):
         self, views: Iterable[ArrayLike], pairs: ArrayLike, labels: ArrayLike, rho: float = 1.0
     ) -> None:
         self._set(rho=as_number(rho, "rho", positive=True))
+        self._keeping_fractions(rho=rho)
         super().__init__(views, pairs, labels)
         self._require("similar", "dissimilar")
 

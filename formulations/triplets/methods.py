@@ -57,6 +57,7 @@ class HMMLProblem(TripletProblem):
         ridge: float = 0.0,
     ) -> None:
         self._set(mu=checks.as_number(mu, "mu", most=1), ridge=checks.as_number(ridge, "ridge"))
+        self._keeping_fractions(mu=mu)
         super().__init__(views, neighbours, impostors)
         i, j = self.neighbours.T
         total = sum(float(np.sum((view[i] - view[j]) ** 2)) for view in self.views)
@@ -164,6 +165,7 @@ class MKEProblem(TripletProblem):
         beta: float = 1e5,
     ) -> None:
         self._set(beta=checks.as_number(beta, "beta"))
+        self._keeping_fractions(beta=beta)
         super().__init__(views, neighbours, impostors)
 
     @property

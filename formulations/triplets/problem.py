@@ -53,6 +53,7 @@ class TripletProblem(HingeProblem):
         self, views: Iterable[ArrayLike], neighbours: ArrayLike, impostors: ArrayLike
     ) -> None:
         self._set(views=checks.as_views(views))
+        self._keeping_fractions(views=views)
         n, side = len(self.views[0]), max(view.shape[1] for view in self.views)
         checks.refuse_wide(side, "features", "reduce them")
         near = checks.as_pairs(neighbours, n, "neighbours")

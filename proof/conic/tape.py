@@ -52,6 +52,7 @@ class Tape:
         self.is_constant = np.zeros(64, dtype=bool)
         self.depths = np.zeros(64, dtype=np.intp)  # the longest chain of steps that leads to each
         self.fractions: dict[int, Fraction] = {}  # constants that no float holds
+        self.has_float_factor = False  # some were worked out from floats that print otherwise
         self.steps: list[Step] = []
         self.requirements: list[Requirement] = []
         self.owner: Any = NO_OWNER  # of the requirements that follow, or of each of their lines
@@ -93,7 +94,7 @@ class Tape:
         registers = self._new((len(values),), is_constant=True)
         for register, value in zip(registers.tolist(), values, strict=True):
             self.numbers[register] = value
-            if not isinstance(value, float) and Fraction(float(value)) != value:
+            if not (isinstance(value, float) or prints_exactly(value)):
                 self.fractions[register] = Fraction(value)
         return registers
 
@@ -221,6 +222,11 @@ class Tape:
 
 class NotConvexError(ValueError):
     """A step that no convex model has."""
+
+
+def prints_exactly(value: Any) -> bool:
+    """Whether a float holds this number, and so do that float's first 15 digits."""
+    return float(value) == value and Fraction(f"{float(value):.15g}") == value
 
 
 def stacked(*parts: Any) -> Indices:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.proof import checker
+from cvxmetric.proof import rational as kernel
 from cvxmetric.proof.deadline import checkpoint
 
 # FLINT's annotations cannot follow numbers through arrays.
@@ -40,6 +41,10 @@ def precision(bits: int) -> Iterator[None]:
             yield
         finally:
             flint.ctx.prec = before
+
+
+def current_bits() -> int:
+    return int(flint.ctx.prec)
 
 
 def power_of_two(exponent: int) -> Any:
@@ -94,6 +99,10 @@ def floats(values: Any) -> Array:
     return _each(_float, values).astype(np.float64)
 
 
+def zeros(*shape: int) -> Balls:
+    return np.full(shape, arb(0), dtype=object)
+
+
 def balls(values: Any) -> Balls:
     return _each(arb, values)
 
@@ -112,7 +121,7 @@ def integers(values: NDArray[Any]) -> tuple[Exact, int]:
         exponents = np.where(whole, exponents - 53 + zeros, 0)
         lowest = int(exponents.min(initial=0))
         return (whole >> zeros).astype(object) << (exponents - lowest).astype(object), 1 << -lowest
-    top, bottom = fmpq_mat(1, values.size, values.ravel().tolist()).numer_denom()
+    top, bottom = fmpq_mat(1, values.size, rationals(values).ravel().tolist()).numer_denom()
     return entries(top).reshape(values.shape), int(bottom)
 
 
@@ -136,6 +145,10 @@ def product(*factors: NDArray[Any], kind: Any = fmpq_mat) -> NDArray[Any]:
 
 def identity(side: int) -> Exact:
     return rationals(np.eye(side))
+
+
+def independent_columns(values: Exact) -> list[int]:
+    return kernel.independent_columns(matrix(fmpq_mat, values))
 
 
 def null_space(values: Exact) -> Exact:
@@ -215,7 +228,10 @@ def least(holds: Callable[[Any], bool], low: int, high: int, bits: int = MANTISS
 
 
 def root_above(square: Any, bits: int) -> Any:
-    """A rational from sqrt(square) to 1 + 2^-bits times that, over a power of two."""
+    """A rational from sqrt(square) to 1 + 2^-bits times that; the root, if that is rational."""
+    square = rational(square)
+    if square.p.is_square() and square.q.is_square():
+        return fmpq(square.p.isqrt(), square.q.isqrt())
     shift = bits + 2 - log2(square) // 2
     scaled = (rational(square) * power_of_two(2 * shift)).ceil()
     root = scaled.isqrt()

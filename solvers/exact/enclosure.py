@@ -32,11 +32,11 @@ class Enclosure:
         return self.lower.value == math.inf
 
     def within(self, bits: int) -> bool:
-        """Whether the bounds differ by at most 2^-bits of the lower one, or prove infeasibility."""
+        """Whether the bounds differ by at most 2^-bits of either, or show there is no optimum."""
         lower, upper = self.lower.value, self.upper.value
         if isinstance(lower, float) or isinstance(upper, float):
-            return self.infeasible
-        return (upper - lower) * 2**bits <= lower
+            return lower == upper
+        return (upper - lower) * 2**bits <= min(abs(lower), abs(upper))
 
 
 class Visit(NamedTuple):

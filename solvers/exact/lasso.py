@@ -10,6 +10,7 @@ from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.data import given
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.work import refuse_large
 
@@ -26,17 +27,18 @@ class Normed(NamedTuple):
 class ExactLasso:
     """A `GroupLasso` with its floats read as rationals: K_m = units[m] kernels[m], in integers."""
 
-    def __init__(self, problem: GroupLasso) -> None:
+    def __init__(self, problem: GroupLasso, constants: str = "float") -> None:
         refuse_large(problem)
         self.shape = problem.shape
-        self.problem, self.lam = problem, exact.rational(problem.lam)
-        self.z = exact.rationals(problem.z)
+        self.problem = problem
+        self.lam = exact.rational(given(problem, "lam", constants))
+        self.z = exact.rationals(given(problem, "z", constants))
         self.kernels, self.units = [], []
-        for given in problem.kernels or problem.views or ():
+        for data in given(problem, "kernels" if problem.pairs is None else "views", constants):
             if problem.pairs is None:
-                K, denominator = exact.integers(given)
+                K, denominator = exact.integers(data)
             else:
-                ends, root = exact.integers(given[problem.pairs.T])
+                ends, root = exact.integers(data[problem.pairs.T])
                 u = ends[0] - ends[1]
                 K, denominator = exact.product(u, u.T, kind=fmpz_mat) ** 2, root**4
             self.kernels.append(exact.matrix(fmpz_mat, K))
@@ -78,6 +80,12 @@ class ExactLasso:
         multiple = (multiple / grain).floor() * grain
         value = multiple * (linear - multiple * quadratic / 4)
         return Bound(exact.fraction(value), guess * multiple)
+
+    def as_dual(self, theta: Exact) -> Bound:
+        """The value of theta as it stands, if it is feasible."""
+        if (self.correlations(theta) ** 2).sum(axis=1).max() > self.lam**2:
+            return Bound(exact.fraction(0), theta * 0)
+        return Bound(exact.fraction((self.z @ theta).sum() - (theta**2).sum() / 4), theta)
 
     def enclosure(self, A: Exact, bits: int) -> Enclosure:
         return Enclosure(self.lower(2 * self.residuals(A), bits), self.upper(A, bits))

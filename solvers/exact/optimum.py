@@ -19,6 +19,7 @@ from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import lasso_search, step_search
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
+from cvxmetric.solvers.exact.faces import recognised, simplified
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.refinement import refine_lasso, refine_step
 from cvxmetric.solvers.exact.step import ExactStep, Factored
@@ -30,28 +31,29 @@ ExactProblem = ExactStep | ExactLasso
 FLOAT_TOLERANCE = 1e-12  # about as far as float64 goes
 USABLE_GAP = 1e-4  # a float answer that is worse says nothing about the active set
 RANK_CUTOFFS = (1e-11, 1e-6)  # of M's eigenvalues: after a finish, and at an interior point
+LEAST_RECOGNISED = 30  # bits of the optimum, with fewer of which no fraction shows
 FEW_ROWS = 40  # pairs or doublets, for which a working set saves nothing
 
 
-def exactly(problem: object) -> ExactProblem:
-    """The problem with its floats read as rationals."""
+def exactly(problem: object, constants: str = "float") -> ExactProblem:
+    """One of the papers' two problems, with its floats read as rationals."""
     if is_plain(problem) and isinstance(problem, MetricStep):
-        return ExactStep(problem)
+        return ExactStep(problem, constants)
     if is_plain(problem) and isinstance(problem, GroupLasso):
-        return ExactLasso(problem)
+        return ExactLasso(problem, constants)
     kind = type(problem).__name__
-    raise ValueError(f"exact arithmetic is for MetricStep and GroupLasso, not {kind}")
+    raise ValueError(f"this is for MetricStep and GroupLasso, not {kind}")
 
 
 def enclose(
-    posed: ExactProblem, bits: int, max_time: float = math.inf, search: bool = True
+    posed: ExactProblem, bits: int, ends: float = math.inf, search: bool = True
 ) -> Enclosure:
     """Bounds that agree to 2^-bits if that can be reached, and true ones in any case.
 
     A float64 answer is refined. If that fails, and `search` allows, an interior-point method runs
-    in multi-precision arithmetic.
+    in multi-precision arithmetic. The search `ends` at that moment of `time.perf_counter`.
     """
-    ends = time.perf_counter() + max_time
+    max_time = max(ends - time.perf_counter(), 0.0)
     first = "interior-point" if isinstance(posed, ExactStep) else "newton"
     rough, best = run(posed.problem, first, FLOAT_TOLERANCE, max_time=max_time), Enclosure()
     if rough.status != "infeasible":
@@ -67,6 +69,32 @@ def enclose(
                 best |= visit.proved
                 checkpoint()
     return _without_remnants(posed, best, bits) if isinstance(posed, ExactLasso) else best
+
+
+def closed(posed: ExactProblem, best: Enclosure) -> Enclosure:
+    """Equal bounds, if the point and the dual are simple fractions but for their errors."""
+    lower, upper = best.lower.value, best.upper.value
+    if lower == upper or not best.within(LEAST_RECOGNISED):
+        return best
+    error = exact.rational((upper - lower) / upper)
+    if recognised(upper, error * exact.rational(upper)) is None:
+        return best
+    bits = -exact.log2(error) * 2 // 5  # a point can be as far off as the root of its gap
+
+    def simple(values: exact.Exact) -> exact.Exact:
+        least = np.abs(values).max() * exact.power_of_two(-bits)
+        return exact.rationals(simplified(values.ravel().tolist(), bits, least)).reshape(
+            values.shape
+        )
+
+    dual = simple(best.lower.witness)
+    if isinstance(posed, ExactLasso):
+        found = Enclosure(posed.as_dual(dual), posed.upper(simple(best.upper.witness.A), 2 * bits))
+    else:
+        M = simple(best.upper.witness.matrix)
+        point = Factored.of_matrix(M if exact.is_psd(M) else M * 0)
+        found = Enclosure(posed.lower(dual, bits), posed.upper(point))
+    return found if found.lower.value == found.upper.value else best
 
 
 def _without_remnants(lasso: ExactLasso, best: Enclosure, bits: int) -> Enclosure:

@@ -12,6 +12,7 @@ from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.data import given
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.work import refuse_large
 
@@ -44,21 +45,23 @@ class ExactStep:
     A_p = unit sum_k u_pk u_pk', where the u_pk are differences of integer samples.
     """
 
-    def __init__(self, problem: MetricStep) -> None:
+    def __init__(self, problem: MetricStep, constants: str = "float") -> None:
         refuse_large(problem)
         self.problem, self.d, self.hard = problem, problem.d, math.isinf(problem.C)
         self.shape = self.d, self.d
         used, ends = np.unique(problem.pairs, return_inverse=True)
         self.pairs = ends.reshape(problem.pairs.shape)
         self.samples, self.denominator = exact.integers(
-            np.stack([X[used] for X in problem.views], 1)
+            np.stack([X[used] for X in given(problem, "views", constants)], 1)
         )
         self.unit = fmpq(1, len(problem.views) * self.denominator**2)
         self.similar = problem.labels > 0
         self.labels = self._by_class(1, -1)
-        self.mu, self.beta = exact.rational(problem.mu), exact.rational(problem.beta)
+        self.mu = exact.rational(given(problem, "mu", constants))
+        self.beta = exact.rational(given(problem, "beta", constants))
         self.offsets = self._by_class(self.mu, -self.beta)
-        C, alpha = exact.rational(0 if self.hard else problem.C), exact.rational(problem.alpha)
+        C = exact.rational(0 if self.hard else given(problem, "C", constants))
+        alpha = exact.rational(given(problem, "alpha", constants))
         self.weights = self._by_class(alpha * C, (1 - alpha) * C)  # unused if `hard`
 
     def _by_class(self, similar: Any, dissimilar: Any) -> Exact:

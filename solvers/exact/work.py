@@ -5,12 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.problem import Problem
+from cvxmetric.proof.conic.cones import Kind, side_of
 
 MOST_ENTRIES = 12_000_000  # of all kernels, or of all pairs' differences: about 100 bytes each
 LARGEST_SIDE = 100  # of M: an exact test that it is PSD then takes a second
+MOST_COEFFICIENTS = 300_000  # of a conic form: a second or two to read as rationals
+MOST_UNKNOWNS = 5000  # of its Newton system, whose matrix then takes 200 MB
+WIDEST_CONE = 250
 QUICK_WORK = 1e6  # multiplications in a step, at which a whole run takes a few seconds
+MOST_CONIC_WORK = 2e9  # about half a minute a step, of which a conic form often needs only two
 MOST_WORK = 3e8  # about ten seconds a step
 
 
@@ -38,6 +45,19 @@ def work(problem: Any) -> float:
     return lasso_work(*problem.shape)
 
 
+def refuse_large_form(problem: Any, form: ConicForm | None = None, entries: int = 0) -> None:
+    """Before any number is converted. `entries` is an estimate for a form that is not yet made."""
+    sizes = [("the number of coefficients", entries, MOST_COEFFICIENTS)]
+    if form is not None:
+        widest = side_of(int(form.sizes[form.kinds == Kind.SEMIDEFINITE].max(initial=0)))
+        sizes = [
+            ("the number of coefficients", form.A.nnz + len(form.b), MOST_COEFFICIENTS),
+            ("columns + equalities", len(form.c) + int(form.equalities.sum()), MOST_UNKNOWNS),
+            ("a PSD cone's side", widest, WIDEST_CONE),
+        ]
+    _refuse(repr(problem) if isinstance(problem, Problem) else "the model", sizes)
+
+
 def refuse_large(problem: MetricStep | GroupLasso) -> None:
     """Before any number is converted."""
     if isinstance(problem, MetricStep):
@@ -45,9 +65,13 @@ def refuse_large(problem: MetricStep | GroupLasso) -> None:
         sizes = [("d", problem.d, LARGEST_SIDE), ("pairs x views x d", entries, MOST_ENTRIES)]
     else:
         sizes = [("views x doublets^2", problem.shape[1] * problem.shape[0] ** 2, MOST_ENTRIES)]
+    _refuse(repr(problem), sizes)
+
+
+def _refuse(problem: str, sizes: list[tuple[str, int, int]]) -> None:
     for name, size, limit in sizes:
         if size > limit:
             raise TooLargeError(
-                f"{problem!r} is too large for exact arithmetic: {name} is {size:,}, and the "
+                f"{problem} is too large for exact arithmetic: {name} is {size:,}, and the "
                 f"limit is {limit:,}; solve and certify prove about 12 digits at any size"
             )

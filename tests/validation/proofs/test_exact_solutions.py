@@ -163,9 +163,7 @@ def test_bad_input_is_refused_by_name(problems, make_step):
     step, wide = problems["eq4"], cm.MetricStep([np.eye(3, 101)], P, L)
     calls = {
         "not HierarchicalMetric": lambda: cm.solve_exactly(problems["whole"]),
-        "for MetricStep and GroupLasso": lambda: cm.solve_exactly(
-            step.variant(weights=np.ones(14))
-        ),
+        "constants must be": lambda: cm.solve_exactly(step, constants="decimal"),
         "digits must be a whole": lambda: cm.solve_exactly(step, 0),
         "digits must be at most": lambda: cm.solve_exactly(step, 10**9),
         "max_time": lambda: cm.solve_exactly(step, max_time=-1),
