@@ -38,7 +38,8 @@ class Labelled:
 
 
 def assemble(name: str, found: Labelled, options: Options, account: Account) -> Dataset:
-    y, views = _checked_labels(found.y, account), _as_floats(found.views, options.keep_sparse)
+    y = _checked_labels(found.y, account)
+    views = _as_floats(found.views, options.keep_sparse)
     widths = [view.shape[1] for view in views.values()]
     # Widths that add up with a copy of the labels counted ask for it.
     keep_copies = options.ignore == [] or sum(options.widths or []) == sum(widths)
@@ -82,7 +83,8 @@ def _checked_labels(y: NDArray[Any], account: Account) -> NDArray[Any]:
 def _as_floats(views: dict[str, Matrix], keep_sparse: bool) -> dict[str, Matrix]:
     """Sparse views are made dense if the whole data set is then within the limit."""
     keep_sparse |= sum(math.prod(view.shape) for view in views.values()) > limits.MOST_NUMBERS
-    budget, converted = limits.Budget(), {}
+    budget = limits.Budget()
+    converted = {}
     for name, view in views.items():
         if view.dtype.kind not in "biuf":
             raise ValueError(f"view {name!r} must hold real numbers, not {view.dtype}")
@@ -113,9 +115,12 @@ def _copies_of_labels(
     steady = steady[(columns[rows] != columns[leaders]).sum(axis=0) == 0]
     codes = view[rows[firsts]][:, steady]  # the value that each class has in each such column
     filled = (codes != 0).sum(axis=0)
-    copies, is_told, members = [], False, len(rows) / len(labels)
+    copies = []
+    is_told = False
+    members = len(rows) / len(labels)
     for place in np.flatnonzero(filled >= len(labels) - 1):
-        code, k = dense(codes[:, [place]]).ravel(), int(steady[place])
+        code = dense(codes[:, [place]]).ravel()
+        k = int(steady[place])
         is_equal = y.dtype.kind != "U" and np.array_equal(code, labels)
         is_sure = len(rows) >= NO_COINCIDENCE
         if is_equal and is_sure and not keep:
@@ -144,7 +149,8 @@ def _cut(views: dict[str, Matrix], widths: list[int]) -> dict[str, Matrix]:
             f"the widths in {option('views', widths)} must be positive and cover the "
             f"{actual[0]} feature columns; they add up to {sum(widths)}"
         )
-    (table,), ends = views.values(), np.cumsum(widths)
+    (table,) = views.values()
+    ends = np.cumsum(widths)
     return {f"view{k}": table[:, end - widths[k] : end] for k, end in enumerate(ends)}
 
 

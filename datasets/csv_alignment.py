@@ -58,9 +58,11 @@ def keyed(labels: Columns, views: list[Columns]) -> set[Columns]:
 
 def samples_of(table: Columns, labels: Columns, n: int) -> Matrix:
     """The file's features with one sample per row, and NaN in those rows that it leaves empty."""
-    view, options = table.values(table.features()), table.options
+    view = table.values(table.features())
+    options = table.options
     if options.samples == "columns":
-        view, headings = view.T, [table.names[k] for k in table.free]
+        view = view.T
+        headings = [table.names[k] for k in table.free]
         are_names = all(headings) and not any(map(NUMBER.fullmatch, headings))
         table.samples = headings if are_names else None
     may_lack = options.missing_views and len(view) < n
@@ -74,15 +76,16 @@ def samples_of(table: Columns, labels: Columns, n: int) -> Matrix:
     if not table.samples and (matrix := from_entries(view, n)) is not None:
         table.account.note(f"{table.path.name} {LISTED}")
         return matrix if matrix.shape[0] == n else matrix.T
-    hints = {
-        f"it has {len(view)} samples, and {labels.path.name} has {n}": True,
-        f"if they are its columns, pass {option('samples', 'columns')}": n - view.shape[1]
-        in (0, 1),
-        f"if a header was misjudged, {either('header')}": abs(len(view) - n) == 1,
-        "to say which it lacks, name the samples in every file": may_lack,
-        MISSING_VIEWS: len(view) < n and not may_lack,
-    }
-    raise ValueError("; ".join(filter(hints.get, hints)))
+    hints = [f"it has {len(view)} samples, and {labels.path.name} has {n}"]
+    if n - view.shape[1] in (0, 1):
+        hints.append(f"if they are its columns, pass {option('samples', 'columns')}")
+    if abs(len(view) - n) == 1:
+        hints.append(f"if a header was misjudged, {either('header')}")
+    if may_lack:
+        hints.append("to say which it lacks, name the samples in every file")
+    elif len(view) < n:
+        hints.append(MISSING_VIEWS)
+    raise ValueError("; ".join(hints))
 
 
 def aligned(views: dict[str, Matrix], tables: dict[str, Columns]) -> dict[str, Matrix]:

@@ -30,7 +30,8 @@ class Columns(Table):
         return self.names[k] or str(k + 1)
 
     def column(self, name: str) -> int:
-        matches, titles = self.matching(name), list(map(self.title, range(len(self.names))))
+        matches = self.matching(name)
+        titles = list(map(self.title, range(len(self.names))))
         return matches[0] if len(matches) == 1 else naming.find(name, titles, "column")
 
     def header_question(self) -> str:
@@ -63,9 +64,11 @@ class Columns(Table):
 
     def name_columns(self, among: Collection[int]) -> list[int]:
         """Those whose heading, or whose distinct text, shows that they name the samples."""
-        found, columns = [], [k for k in among if self.is_used[k]]
+        found = []
+        columns = [k for k in among if self.is_used[k]]
         for k in columns:
-            name, leads = words(self.names[k]), k == columns[0]
+            name = words(self.names[k])
+            leads = k == columns[0]
             is_corner = self.header is not None and not name
             is_likely = naming.names_samples(name) or (leads and (is_corner or self.is_prose(k)))
             if naming.ID_NAME.fullmatch(name) or (is_likely and self.is_distinct(k)):
@@ -74,7 +77,9 @@ class Columns(Table):
 
     def open(self, account: Account, prefix: str = "") -> None:
         """Begin to hand out columns. `prefix` names the file, if it is one of several."""
-        self.account, self.prefix, self.free = account, prefix, self.columns
+        self.account = account
+        self.prefix = prefix
+        self.free = self.columns
         self.leave(self.ignored, IGNORED, warn=False)
         for row in (self.head_rows[k] for k in range(self.start) if k != self.header):
             account.leave(f"{prefix}row {row + 1}", "is neither the header nor a sample", False)
@@ -94,9 +99,11 @@ class Columns(Table):
 
     def categories(self, k: int) -> NDArray[Any]:
         """The column as labels or sample names: numbers if all are numbers, otherwise text."""
-        if (np.abs(numbers := self.numbers[:, k]) < EXACT_INTEGERS).all():
+        numbers = self.numbers[:, k]
+        if (np.abs(numbers) < EXACT_INTEGERS).all():
             return numbers.astype(np.int64) if are_whole(numbers) else numbers
-        cells, gaps = self.cells(k).astype("string").fillna(""), ~np.isfinite(numbers)
+        cells = self.cells(k).astype("string").fillna("")
+        gaps = ~np.isfinite(numbers)
         if k in self.text and (gaps & ~self.gaps[:, k]).any():  # among words, NA can be a class
             gaps = cells.isin(["", "nan", "NaN", "#N/A"]).to_numpy()
         if gaps.any():
@@ -112,7 +119,8 @@ class Columns(Table):
 
     def take_sample_names(self, key: Collection[int] = ()) -> None:
         """From `name_columns`, the folder's `key`, and a first column that only counts the rows."""
-        first, found = self.free[:1], sorted({*self.name_columns(self.free), *key})
+        first = self.free[:1]
+        found = sorted({*self.name_columns(self.free), *key})
         self.take(found, "sample names")
         may_count = self.options.ignore is None and len(self) >= NO_COINCIDENCE and self.free[1:]
         if may_count and self.free[:1] == first and (np.diff(self.numbers[:, first[0]]) == 1).all():
@@ -136,11 +144,14 @@ class Columns(Table):
         """The columns as numbers. Gaps are NaN if views may be missing, and otherwise errors."""
         if not columns:
             raise ValueError("there is no column of numbers")
-        values, gaps = self.numbers.take(columns, axis=1), self.gaps[:, columns]
-        if (sound := np.isfinite(values) | (gaps & self.options.missing_views)).all():
+        values = self.numbers.take(columns, axis=1)
+        gaps = self.gaps[:, columns]
+        sound = np.isfinite(values) | (gaps & self.options.missing_views)
+        if sound.all():
             return values
         row, place = divmod(int(sound.argmin()), len(columns))
-        cell = self.cells(k := columns[place]).astype("string").fillna("").iloc[row]
+        k = columns[place]
+        cell = self.cells(k).astype("string").fillna("").iloc[row]
         fault = f"holds {cell[:40]!r}, which is not a finite number" if cell else "has no value"
         advice = f"correct it, or leave the column out with {option('ignore', self.title(k))}"
         if NUMBER.fullmatch(cell):

@@ -13,7 +13,8 @@ from statistics import mode
 from cvxmetric.datasets.limits import RefusedError, require_file
 from cvxmetric.datasets.options import SAY_ENCODING, Options, either
 
-LARGEST_FILE, LONGEST_LINE = 1_000_000_000, 10_000_000  # bytes, characters
+LARGEST_FILE = 1_000_000_000  # bytes
+LONGEST_LINE = 10_000_000  # characters
 HEAD = 40  # non-empty lines from which the layout is judged
 
 MISSING = re.compile(r"(?i:[-+]?(nan|inf|infinity)|na|n/a|null|none|#[a-z/0]+[!?]?|[-?])")
@@ -43,7 +44,9 @@ def _head(path: Path, encoding: str) -> list[str]:
 
 def _sniffed(head: list[str]) -> str:
     """What most of the later lines use, since a title may hold any character."""
-    sniffer, later, votes = csv.Sniffer(), head[len(head) // 2 :], []
+    sniffer = csv.Sniffer()
+    later = head[len(head) // 2 :]
+    votes = []
     for line in later:
         bare = re.sub(r'"[^"]*"|\'', lambda quoted: re.sub(r"\W", "", quoted[0]), line[:10_000])
         # Bars and spaces separate only numbers: they also occur in the names of classes.
@@ -59,7 +62,8 @@ def _sniffed(head: list[str]) -> str:
 def separator(path: Path, options: Options, neighbours: Sequence[Path]) -> str:
     """The sniffer's answer, but "1,5" on every line may also be one column of decimals."""
     head = _head(path, options.encoding)
-    found, later = _sniffed(head), [line.strip() for line in head[len(head) // 2 :]]
+    found = _sniffed(head)
+    later = [line.strip() for line in head[len(head) // 2 :]]
     above = [line for line in head if not SPELT[","].fullmatch(line.strip())]
     split = [line for line in later if "," in line.rstrip(",")]
     is_narrow = found == "," and split and all(map(SPELT[","].fullmatch, later))
@@ -74,7 +78,8 @@ def separator(path: Path, options: Options, neighbours: Sequence[Path]) -> str:
 
 def decimal_mark(text: Iterator[str], separator: str) -> str:
     """The first number that can be read in one way only decides for the whole file."""
-    has_mark, doubt = re.compile('[."]' if separator == "," else "[.,]").search, None
+    has_mark = re.compile('[."]' if separator == "," else "[.,]").search
+    doubt = None
     for number, line in enumerate(text, 1):
         cells = re.findall(rf'"[^"]*"|[^"{separator}]+', line) if has_mark(line) else []
         for cell in (cell.strip(' "\n') for cell in cells):

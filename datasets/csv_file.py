@@ -49,7 +49,7 @@ def from_csv(path: Path, options: Options, account: Account) -> Labelled:
     views = {name: table.values(group) for name, group in groups.items()}
     titles = {name: list(map(table.source, group)) for name, group in groups.items()}
     for first, *others in titles.values():
-        account.read_as[first + f" and {len(others)} more" * bool(others)] = "views"
+        account.read_as[f"{first} and {len(others)} more" if others else first] = "views"
     return Labelled(views, y, titles)
 
 
@@ -59,7 +59,8 @@ def read_matrix(path: Path, options: Options) -> Matrix:
     account = Account()
     table.open(account)
     table.take_sample_names()
-    values, names = table.values(table.features()), [table.names[k] for k in table.free]
+    values = table.values(table.features())
+    names = [table.names[k] for k in table.free]
     if len(set(map(series_of, names))) == 1 and names != sorted(names, key=in_counting_order):
         account.note(f"the columns are read in the order they have: {listed(names)}")
     account.warn(path)
@@ -89,7 +90,8 @@ def _by_given_prefixes(
     table: Columns, columns: list[int], prefixes: list[str]
 ) -> dict[str, list[int]]:
     """Each column goes to its longest prefix; "v1" does not claim "v10_a" if "v1_a" exists."""
-    groups, free = {}, {k: table.names[k].casefold() for k in columns}
+    groups = {}
+    free = {k: table.names[k].casefold() for k in columns}
     for prefix in sorted(prefixes, key=len, reverse=True):
         start = prefix.casefold()
         rests = {k: name[len(start) :] for k, name in free.items() if name.startswith(start)}

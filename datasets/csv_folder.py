@@ -28,7 +28,9 @@ class Folder:
     """Its files by name. Each is parsed when it is first needed."""
 
     def __init__(self, path: Path, options: Options, account: Account) -> None:
-        self.options, self.account, self.budget = options, account, Budget()
+        self.options = options
+        self.account = account
+        self.budget = Budget()
         listing = sorted(path.iterdir(), key=lambda p: naming.in_counting_order(p.name))
         self.paths = {p.name: p for p in listing if not p.name.startswith((".", "~$"))}  # or locks
         self.text = [name for name, p in self.paths.items() if stem(name) != name and p.is_file()]
@@ -37,7 +39,8 @@ class Folder:
         usual = [name for name in self.text if name not in account and not PROSE.fullmatch(name)]
         tables = [name for name in usual if not name.lower().endswith(".txt")] or usual
         self.usual = [name for name in usual if name in tables or is_label_name(stem(name))]
-        self.tables, self.used = dict[str, Columns](), set[str]()
+        self.tables = dict[str, Columns]()
+        self.used = set[str]()
 
     def read(self) -> Labelled:
         if not self.usual:
@@ -67,7 +70,8 @@ class Folder:
         return self.tables[name]
 
     def _why_no_view(self, name: str) -> str | None:
-        if naming.FEATURE_LIST.fullmatch(words(base := naming.base_of(stem(name)))):
+        base = naming.base_of(stem(name))
+        if naming.FEATURE_LIST.fullmatch(words(base)):
             return FEATURES
         table = self._table(name)
         rest = sorted(set(table.columns).difference(table.name_columns(table.columns)))
@@ -92,7 +96,8 @@ class Folder:
             if files := standard or [n for n in self.usual if self._why_no_view(n) == LABELS]:
                 return only_labels(files, self.usual, "file"), None
             headings = {h for n in self.usual for h in self._table(n).names if len(h) > 2}
-            if len(named := list(filter(names_labels, headings))) != 1:
+            named = list(filter(names_labels, headings))
+            if len(named) != 1:
                 raise ValueError(
                     f"cannot tell which file holds the labels among {listed(self.usual)}; name it "
                     f"with {option('labels', 'NAME')}, or name a column, such as a file's last "
@@ -170,12 +175,14 @@ def _labels(table: Columns, file: str, column: str | None, key: set[int]) -> NDA
     columns = [k for k in table.columns if table.is_used[k] and k not in taken]
     y = labels_or_none(table.numbers[:, columns]) if columns[1:] and len(table) > 1 else None
     if len(table) == 1:
-        y = np.concatenate(list(map(table.categories, columns := table.columns)))
+        columns = table.columns
+        y = np.concatenate(list(map(table.categories, columns)))
     if y is not None:
         table.take(columns, None)
         table.account.read_as[file] = "labels"
         return y
     columns = [k for k in columns if naming.hints_at_labels(table.names[k])] or columns
     columns = list(filter(table.repeats, columns)) or columns or table.columns
-    only_labels(choices := [f"{file}:{table.title(k)}" for k in columns], choices, "column")
+    choices = [f"{file}:{table.title(k)}" for k in columns]
+    only_labels(choices, choices, "column")
     return table.labels(columns[0])

@@ -1,4 +1,9 @@
-"""Telling a CSV file's header from the titles above it and the samples below it."""
+"""Telling a CSV file's header from the titles above it and the samples below it.
+
+The later rows show which columns hold numbers. The first sample is the first row that has values in
+most of those columns, and the header is a full row of words above it. A row that looks like a
+sample is still the header if it has a familiar heading, such as "label", or counts the columns.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +23,18 @@ Cells = NDArray[np.object_]
 
 def find_header(top: Cells, has_header: bool | None, stem: str) -> tuple[int | None, int]:
     """The positions in `top`, a file's first rows, of the header, if any, and the first sample."""
-    filled, figures = top != "", np.vectorize(FIGURE.fullmatch, otypes=[bool])(top)
+    filled = top != ""
+    figures = np.vectorize(FIGURE.fullmatch, otypes=[bool])(top)
     valued = figures | np.vectorize(MISSING.fullmatch, otypes=[bool])(top)
 
     # The later rows are samples, and show which columns are in use and which hold numbers.
     later = slice(len(top) // 2, None)
-    width, used = filled[later].sum(axis=1).max(), filled[later].any(axis=0)
+    width = filled[later].sum(axis=1).max()
+    used = filled[later].any(axis=0)
     evidence = figures if width < 3 else valued  # in a label file, "NA" or "-" may be a class
     numeric = used & (2 * evidence[later].sum(axis=0) >= filled[later].sum(axis=0))
 
+    # For each row: its values, and whether it names a class that a later row names too.
     values = (valued & (top != "-"))[:, numeric].sum(axis=1)
     recurs = np.array([(top[k] == top[k + 1 :]).any(axis=0) for k in range(len(top))])
     has_class = (recurs & filled & ~valued)[:, used & ~numeric].any(axis=1)
@@ -34,17 +42,19 @@ def find_header(top: Cells, has_header: bool | None, stem: str) -> tuple[int | N
     is_comment = np.array([cell.startswith(("# ", "sep=")) for cell in top[:, 0]])
     counts = filled[:, used].sum(axis=1) + ~filled[:, 0]  # row names may have an empty heading
     is_full = counts >= np.where(is_comment, max(width, 2), max(width - 1, min(width, 2)))
+
+    # `above` has the full rows of words before the first sample. `suspects` may be either.
     if numeric.any():
         first = _first(2 * values > numeric.sum())
         above = np.flatnonzero((is_words & is_full)[:first]).tolist()
         is_headed = counts[above].max(initial=0) >= width
         suspects = [] if is_headed else [k for k in (first - 1, first) if 0 <= k < len(top) - 1]
     else:
-        first, above = int((is_full & ~is_comment & ~filled[:, ~used].any(axis=1)).argmax()), []
+        first = int((is_full & ~is_comment & ~filled[:, ~used].any(axis=1)).argmax())
+        above = []
         suspects = [k for k in range(first) if any(map(names_labels, top[k]))]
         suspects += range(len(top))[first : first + 3]
 
-    # A row that looks like a sample is the header if it has a familiar word, or counts columns.
     for k in suspects if has_header is not False else ():
         unique = top[k, filled[k] & ~valued[k] & ~recurs[k] & (numeric | (top[k] != "y"))]
         is_named = stem in top[k, ~recurs[k] & ~valued[k]] or any(map(_is_heading, unique))

@@ -33,27 +33,32 @@ class Table:
     def __init__(self, path: Path, options: Options, budget: Budget, beside: Sequence[Path] = ()):
         self.path, self.options = path, options
         self.separator = dialect.separator(path, options, beside)
-        self.width, text = self._measure(budget), dialect.lines(path, options.encoding)
+        self.width = self._measure(budget)
+        text = dialect.lines(path, options.encoding)
         self.decimal = options.decimal or dialect.decimal_mark(text, self.separator)
         if not (head := self._head()):
             raise ValueError("the file is empty")
-        self.head_rows, self.top = list(head), np.array(list(head.values()), dtype=object)
+        self.head_rows = list(head)
+        self.top = np.array(list(head.values()), dtype=object)
         self.read(*find_header(self.top, options.header, path.stem))
 
     def _measure(self, budget: Budget) -> int:
         """Charge the file to the budget before it is parsed, and return its width."""
-        width, before = 1, budget.spent
+        width = 1
+        before = budget.spent
         for number, line in enumerate(dialect.lines(self.path, self.options.encoding), 1):
             bare = re.sub(r'"[^"]*"', "q", line) if '"' in line else line
             gaps = len(bare.split()) if self.separator == " " else bare.count(self.separator)
-            if (width := max(width, gaps + 1)) > MOST_COLUMNS:
+            width = max(width, gaps + 1)
+            if width > MOST_COLUMNS:
                 raise RefusedError(f"too large: {width:,} columns; the limit is {MOST_COLUMNS:,}")
             budget.spend(before + number * (width + ROW_COST) - budget.spent)
         return width
 
     def _head(self) -> dict[int, list[str]]:
         """The first rows by number. The later ones pass over samples that lack this view."""
-        text, half = dialect.lines(self.path, self.options.encoding), dialect.HEAD // 2
+        text = dialect.lines(self.path, self.options.encoding)
+        half = dialect.HEAD // 2
         every = enumerate(csv.reader(text, delimiter=self.separator, skipinitialspace=True))
         stripped = ((k, list(map(str.strip, row))) for k, row in every)
         rows = ((k, row) for k, row in stripped if "".join(row) not in EMPTY)
@@ -66,15 +71,20 @@ class Table:
         """Parse the samples, given the positions of the header and the first of them in `top`."""
         if start >= len(self.top):
             raise ValueError("there are no rows of data")
-        self.header, self.start, self.first = header, start, self.top[start].tolist()
-        first_row, settings = self.head_rows[start], PARSER | {"names": range(self.width)}
+        self.header = header
+        self.start = start
+        self.first = self.top[start].tolist()
+        first_row = self.head_rows[start]
+        settings = PARSER | {"names": range(self.width)}
         settings |= {"sep": self.separator, "decimal": self.decimal, "skiprows": first_row}
         with parsing("a CSV"), self.path.open(encoding=self.options.encoding) as stream:
             frame = pd.read_csv(stream, **settings).copy()  # one block is faster than many columns
             if not frame.index.equals(pd.RangeIndex(len(frame))) or frame.isna().all(axis=None):
                 raise ValueError("its quotes do not pair up")
-        self.end_row, frame = first_row + len(frame), frame.dropna(how="all")
-        self.rows, filled = frame.index + first_row, frame.notna().to_numpy()
+        self.end_row = first_row + len(frame)
+        frame = frame.dropna(how="all")
+        self.rows = frame.index + first_row
+        filled = frame.notna().to_numpy()
         self._convert(frame)
         lengths = self.width - filled[:, ::-1].argmax(axis=1)
         names = [] if header is None else [self.top[header, 0].lstrip("# "), *self.top[header, 1:]]
@@ -83,9 +93,13 @@ class Table:
         if is_one_short and self.is_distinct(0):
             names, room = ["", *names], room + 1  # R gives its row names no heading
         room = max(room, int(np.median(lengths))) if names else int(lengths[: dialect.HEAD].max())
-        for row, length in zip(self.rows[lengths > room], lengths[lengths > room], strict=True):
-            raise ValueError(f"row {row + 1} has {length} columns, and the table has {room}")
-        self.names, self.is_used = (names or [""] * room)[:room], filled.any(axis=0)
+        if (lengths > room).any():
+            k = (lengths > room).argmax()
+            raise ValueError(
+                f"row {self.rows[k] + 1} has {lengths[k]} columns, and the table has {room}"
+            )
+        self.names = (names or [""] * room)[:room]
+        self.is_used = filled.any(axis=0)
         self.ignored = {k for name in self.options.ignore or () for k in self.matching(name)}
         in_use = {k for k in range(room) if self.names[k] or self.is_used[k]}
         self.columns = sorted(in_use - self.ignored)
@@ -94,11 +108,14 @@ class Table:
         """pandas leaves a column as text if it has a word, a gap or a grouped number."""
         text = frame.select_dtypes(exclude=["number", "bool"]).columns
         numbers = frame.drop(columns=text).reindex(columns=frame.columns).to_numpy(float, True)
-        self.numbers, self.gaps, self.text = numbers, np.isnan(numbers), dict[int, Any]()
+        self.numbers = numbers
+        self.gaps = np.isnan(numbers)
+        self.text = dict[int, Any]()
         is_long = frame.select_dtypes("integer").max() >= EXACT_INTEGERS  # such as a tweet's number
         for k in text.union(is_long.index[is_long]):
             self.text[k] = cells = frame[k].astype("string").str.strip().str.normalize("NFC")
-            numbers[:, k] = list(map(self._number, strings := cells.fillna("").tolist()))
+            strings = cells.fillna("").tolist()
+            numbers[:, k] = list(map(self._number, strings))
             self.gaps[:, k] = [bool(dialect.MISSING.fullmatch(cell or "-")) for cell in strings]
 
     def _number(self, cell: str) -> float:

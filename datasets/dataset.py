@@ -124,7 +124,8 @@ class Dataset:
         views = []
         for name, view in zip(self.view_names, self.views, strict=True):
             missing = absent_rows(view).sum()
-            remarks = ", sparse" * sparse.issparse(view) + f", {missing} missing" * bool(missing)
+            remarks = ", sparse" if sparse.issparse(view) else ""
+            remarks += f", {missing} missing" if missing else ""
             views.append(f"{name} ({view.shape[1]}{remarks})")
         classes = len(np.unique(self.y))
         return f"{self.name}: {len(self.y)} samples, {classes} classes, views {', '.join(views)}"

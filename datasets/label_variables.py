@@ -127,7 +127,8 @@ def label_variable(variables: dict[str, Any], candidates: list[str]) -> str:
         return only_labels(hinted, candidates, "variable")
     if broken:
         return broken[0]
-    if not (classes := classes or [name for name in usual if name in vectors]):
+    classes = classes or [name for name in usual if name in vectors]
+    if not classes:
         raise ValueError(
             f"cannot tell which variable holds the labels among {listed(candidates)}; name it with "
             f"{option('labels', 'NAME')}, where NAME{{3}} is an element of a cell and NAME:-1 the "
@@ -135,7 +136,8 @@ def label_variable(variables: dict[str, Any], candidates: list[str]) -> str:
         )
     chosen = only_labels(classes, candidates, "variable")
     doubts = [f"{name!r} {cause}" for name in candidates if (cause := opaque(variables[name]))]
-    doubts += [f"{chosen!r} is named like a split of the data"] * names_splits(chosen)
+    if names_splits(chosen):
+        doubts.append(f"{chosen!r} is named like a split of the data")
     if is_table(variables[chosen]) and chosen not in usual:
         doubts.append(f"{chosen!r} is one-hot, but could be a view")
     if doubts:
@@ -160,12 +162,15 @@ def _is_unusable(value: Any, sides: set[int]) -> bool:
 def with_label_column_split(variables: dict[str, Any], options: Options) -> dict[str, Any]:
     """Under labels="data:-1", that column of the matrix becomes a variable of its own."""
     match = re.fullmatch(r"(.+):(-?\d+)", options.labels or "")
-    if not match or not is_table(table := variables.get(match[1], np.empty(0))) or table.ndim > 2:
+    table: Any = variables.get(match[1]) if match else None
+    if not match or not is_table(table) or table.ndim > 2:
         return variables
-    table, number = table.T if options.samples == "columns" else table, int(match[2])
+    table = table.T if options.samples == "columns" else table
+    number = int(match[2])
     if not 0 < abs(number) <= table.shape[1]:
         raise ValueError(f"{match[1]!r} has {table.shape[1]} columns, counted from 1 or from -1")
-    table, k = table.tocsc() if sparse.issparse(table) else table, number - (number > 0)
+    table = table.tocsc() if sparse.issparse(table) else table
+    k = number - (number > 0)
     rest = table[:, np.delete(np.arange(table.shape[1]), k)]
     rest = rest.T if options.samples == "columns" else rest
     return variables | {match[1]: rest, match[0]: table[:, [k]]}

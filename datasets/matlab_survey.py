@@ -28,7 +28,8 @@ def survey(file: IO[bytes]) -> tuple[dict[str, Unreadable | None], int]:
     size = file.seek(0, os.SEEK_END)
     file.seek(126)
     order = "<" if file.read(2) == b"IM" else ">"
-    budget, variables = Budget(), dict[str, Unreadable | None]()
+    budget = Budget()
+    variables = dict[str, Unreadable | None]()
     while (start := file.tell()) < size:
         kind, length = struct.unpack(f"{order}II", file.read(8).ljust(8, b"\0"))
         if kind not in (MATRIX, COMPRESSED) and variables:
@@ -46,12 +47,16 @@ class _Tags:
     """The nested data elements of one variable."""
 
     def __init__(self, file: IO[bytes], order: str, budget: Budget, compressed: bool) -> None:
-        self.file, self.order, self.budget, self.position = file, order, budget, 0
+        self.file = file
+        self.order = order
+        self.budget = budget
+        self.position = 0
         self.inflater = zlib.decompressobj() if compressed else None
 
     def take(self, count: int) -> bytes:
         """Pass `count` bytes and return the first few of them."""
-        kept, end = b"", self.position + count
+        kept = b""
+        end = self.position + count
         while (wanted := min(end - self.position, CHUNK)) > 0:
             if self.inflater is None:
                 part = source = self.file.read(wanted)
@@ -86,14 +91,18 @@ class _Tags:
             return "", None
         end = self.position + length
         (flags,) = struct.unpack_from(f"{self.order}I", self.element()[2])
-        category, first, second = flags & 0xFF, self.element()[2], self.element()[2]
-        name, nests = second.decode("latin1"), category <= OBJECT or category >= FUNCTION
+        category = flags & 0xFF
+        first = self.element()[2]
+        second = self.element()[2]
+        name = second.decode("latin1")
+        nests = category <= OBJECT or category >= FUNCTION
         if depth == 0 and category == OPAQUE:
             return first.decode("latin1"), Unreadable(self.element()[2].decode("latin1"))
         if depth == 0 and category == FUNCTION:
             return name, Unreadable("function_handle")
         sides = struct.unpack_from(f"{self.order}{len(first) // 4}I", first)
-        paid, parts = 0 if category in (SPARSE, OPAQUE) else math.prod(sides), 0
+        paid = 0 if category in (SPARSE, OPAQUE) else math.prod(sides)
+        parts = 0
         self.budget.spend(paid * (CELL_COST if nests else 1))
         while self.position < end:
             kind, size, _ = self.element(end)

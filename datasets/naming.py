@@ -46,7 +46,8 @@ def names_labels(name: str) -> bool:
 
 
 def names_samples(name: str) -> bool:
-    return bool(ID_NAME.fullmatch(word := words(name)) or (word and LIKELY_ID_NAME.fullmatch(word)))
+    word = words(name)
+    return bool(ID_NAME.fullmatch(word) or (word and LIKELY_ID_NAME.fullmatch(word)))
 
 
 def hints_at_labels(name: str) -> bool:

@@ -25,7 +25,8 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
     require_file(path)
     with parsing("an .npz"), zipfile.ZipFile(path) as archive:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-        budget, arrays = Budget(), {}
+        budget = Budget()
+        arrays = {}
         for name, member in members.items():
             # zipfile inflates the other methods without a bound.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -21,7 +21,8 @@ NUMERIC = re.compile(r"((u?int\d+|float|bool|sparse|diagonal|null_) ?)*(scalar|m
 
 
 def read_octave_text(stream: IO[bytes]) -> dict[str, Any]:
-    reader, variables = _Reader(stream), {}
+    reader = _Reader(stream)
+    variables = {}
     while reader.skip_to_name():
         name, value = reader.variable(depth=0)
         variables[name] = value
@@ -30,7 +31,8 @@ def read_octave_text(stream: IO[bytes]) -> dict[str, Any]:
 
 class _Reader:
     def __init__(self, stream: IO[bytes]) -> None:
-        self.stream, self.budget = stream, Budget()
+        self.stream = stream
+        self.budget = Budget()
         self.line = stream.readline()
 
     def take(self) -> bytes:
@@ -59,7 +61,8 @@ class _Reader:
 
     def numbers(self, count: int) -> NDArray[np.float64]:
         self.budget.spend(count)
-        values, done = np.empty(count), 0
+        values = np.empty(count)
+        done = 0
         while done < count:
             row = self.take().replace(b"NA", b"NaN").split()
             values[done : done + len(row)] = row
@@ -87,7 +90,8 @@ class _Reader:
         if kind.endswith("range"):
             self.take()
             first, last, step = self.numbers(3)
-            self.budget.spend(count := max(0, math.floor((last - first) / step + 1e-9) + 1))
+            count = max(0, math.floor((last - first) / step + 1e-9) + 1)
+            self.budget.spend(count)
             return first + step * np.arange(count)[None]
         if NUMERIC.fullmatch(kind):
             return self.matrix(kind)
@@ -103,7 +107,8 @@ class _Reader:
         raise RefusedError(f"it holds an Octave {kind}; save the data alone, with save -v7")
 
     def text(self) -> str:
-        length, raw = int(self.fields("length")["length"]), b""
+        length = int(self.fields("length")["length"])
+        raw = b""
         while len(raw) <= length:
             raw += self.take()
         return raw[:length].decode().rstrip()

@@ -83,7 +83,8 @@ class Source:
         keys = [k for k in table.name_columns(table.columns) if table.is_distinct(k)]
         others = [k for k in table.columns if k not in keys] or table.columns
         k = table.column(self.name or self._only(list(map(table.title, others))))
-        values, labels = table.categories(k), _label_file(dataset, data)
+        values = table.categories(k)
+        labels = _label_file(dataset, data)
         if labels is None or labels.samefile(self.path) or len(table) != n:
             return values
         return values[_matched(table, _table(labels, options, n), k)]
@@ -129,7 +130,8 @@ def _matched(table: Columns, labels: Columns, column: int) -> NDArray[np.intp]:
     shared = [(k, j) for k in keys[:1] for j in labels.matching(table.names[k])]
     named = [k for k in labels.name_columns(labels.columns) if labels.is_distinct(k)]
     for k, j in shared or zip(table.name_columns(keys), named, strict=False):
-        rows = pd.Index(table.categories(k)).get_indexer(names := labels.categories(j))
+        names = labels.categories(j)
+        rows = pd.Index(table.categories(k)).get_indexer(names)
         if (rows < 0).any():
             raise ValueError(
                 f"it lacks samples of {labels.path.name}: {listed(names[rows < 0], 5)}"

@@ -110,7 +110,8 @@ def load(
         keep_sparse=keep_sparse,
     )
     path = HANDWRITTEN if source == "handwritten" else Path(source).expanduser()
-    account, title = Account(), source if isinstance(source, str) else path
+    account = Account()
+    title = source if isinstance(source, str) else path
     with about(title):
         if source == "" or not path.exists():
             raise ValueError("no such file or folder; the embedded data set is 'handwritten'")

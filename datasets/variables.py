@@ -136,7 +136,8 @@ def _refuse_cells_of_samples(variables: Variables, n: int) -> None:
 def _view_variables(variables: Variables, y: NDArray[Any]) -> list[str]:
     """The one cell of matrices, or else every matrix that is neither labels nor bookkeeping."""
     tables = [name for name, value in variables.items() if _could_be_views(name, value)]
-    n, tables = len(y), [name for name in tables if not repeats(variables[name], y)] or tables
+    n = len(y)
+    tables = [name for name in tables if not repeats(variables[name], y)] or tables
     in_cells = [name for name in tables if isinstance(variables[name], list)]
     in_cells = [name for name in in_cells if not is_label_name(name)] or in_cells
     fitting = [name for name in tables if all(_fits(v, n) for v in cells(variables[name]))]
@@ -222,7 +223,8 @@ def _why_unused(
     """The reason, and whether the variable could have been a view or the labels."""
     if cause := opaque(value):
         return str(cause), True
-    n, parts = len(y), {part_of(k) for k, role in account.read_as.items() if role == "labels"}
+    n = len(y)
+    parts = {part_of(k) for k, role in account.read_as.items() if role == "labels"}
     if any(map(is_table, cells(value))) and not repeats(value, y):
         if options.named_views:
             return NOT_ASKED, False

@@ -108,7 +108,8 @@ def command(
     if jobs is not None or scheduler is not None:  # either flag says where to run
         written = {k: v for k, v in written.items() if k not in ("jobs", "scheduler")}
     settings: dict[str, Any] = DEFAULTS | written | flags
-    require_figure_format(figures := settings.pop("figures", None))
+    figures = settings.pop("figures", None)
+    require_figure_format(figures)
     exponents = as_rates(settings.pop("rates", []))
 
     with redirect_stdout(sys.stderr):  # a user's module may print when it is imported

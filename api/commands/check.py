@@ -129,7 +129,8 @@ def command(
 
     if plot is not None:
         require_plot_path(plot)
-    exponents, tols = parsed_rates(rates) or [], _tolerances(_listed(own_tols))
+    exponents = parsed_rates(rates) or []
+    tols = _tolerances(_listed(own_tols))
     if methods and problem:
         raise ValueError("give --method or --problem, not both")
     reader = (labels, views, samples, ignore, header, decimal, encoding, missing_views)
@@ -159,7 +160,8 @@ def command(
         raise ValueError(f"--solver-tol names {idle[0]!r}, which is not among the solvers")
     if digits is not None:
         require_exact((problems[title] for title in assigned), digits)
-    reports, exact = {}, {}
+    reports = {}
+    exact = {}
     for title, chosen in assigned.items():
         own = {"default": tol} | {name: tols[name] for name in tols.keys() & chosen.keys()}
         with _printing_to_stderr():

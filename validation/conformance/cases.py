@@ -124,7 +124,8 @@ def _real_lasso(seed: int) -> Any:
 
 def _awkward_data(base: Any) -> Iterator[Case]:
     """What real data does to solvers, at ordinary scales."""
-    views, again = edits.arrays(base), np.r_[: edits.n_pairs(base), :4]
+    views = edits.arrays(base)
+    again = np.r_[: edits.n_pairs(base), :4]
     changes: dict[str, Callable[[], Problem]] = {
         "one feature": lambda: edits.reweighted(
             edits.with_arrays(base, [v[:, :1] for v in views]), base

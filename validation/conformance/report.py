@@ -120,7 +120,8 @@ class Conformance(Tabular):
 
     def _notes(self) -> list[str]:
         notes = [row.explain() for row in self.rows if row.shrunk is not None or row.skipped]
-        failed, skipped = len(self.failures), sum(row.skipped for row in self.rows)
+        failed = len(self.failures)
+        skipped = sum(row.skipped for row in self.rows)
         verdict = f"passed {len(self.rows) - skipped} of" if skipped else "passed all"
         verdict = f"failed {failed} of" if failed else verdict
         summary = f"{self.solver} {verdict} {len(self.rows)} cases at tol {self.tol:g}"

@@ -1,4 +1,4 @@
-"""Cut a failing instance down while the same fault shows."""
+"""Cut a failing instance down while the same fault shows, in the manner of delta debugging."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cvxmetric.formulations.problem import Problem
 from cvxmetric.validation.conformance import edits
 from cvxmetric.validation.conformance.examiner import Trial
 
-MOST_SOLVES = 200  # solves: about ten times as many as the suite itself makes
+MOST_SOLVES = 200  # about ten times as many as the suite itself makes
 # The smallest first, and several draws of a size, since any one may miss the fault.
 SAMPLE_SIZES = (1, 2, 2, 3, 3, 4, 4, 6, 6, 8, 8, 10, 10, 10)
 DROPS_OF_A_SIZE = 10  # so that single pairs cannot use up all the solves
@@ -21,7 +21,8 @@ def shrink(
     problem: Problem, trial: Trial, examine: Callable[[Problem], Trial], seed: int
 ) -> tuple[Problem, Trial]:
     """Take the first smaller instance with the same fault, again and again."""
-    rng, solves = np.random.default_rng(seed), 0
+    rng = np.random.default_rng(seed)
+    solves = 0
     for candidates in (_samples, _without_some_pairs, _with_less_data, _without_some_pairs):
         progress = True
         while progress:
@@ -32,7 +33,9 @@ def shrink(
                     return problem, trial
                 result = examine(smaller)
                 if result.kind == trial.kind:
-                    problem, trial, progress = smaller, result, candidates is not _samples
+                    problem = smaller
+                    trial = result
+                    progress = candidates is not _samples
                     break
     return problem, trial
 

@@ -47,7 +47,8 @@ def read_answer(
                 problem.project(solution.x)
                 return solution.x, solution.dual
             variables = _added(variables, problem, variable)
-        like, dual = problem.initial_point(), _gathered(variables, "dual")
+        like = problem.initial_point()
+        dual = _gathered(variables, "dual")
         variables.pop("dual", None)
         if isinstance(problem, HierarchicalMetric):
             return _factors(variables, like, variable), None
@@ -138,7 +139,8 @@ def _conformed(value: Any, name: str, like: Point, matlab: bool) -> Point:
     """The value, nested and shaped as `like` is."""
     if not isinstance(like, Mapping | list | tuple):
         return _shaped(value, name, like)
-    keys, parts = _keys(like), list(like.values() if isinstance(like, Mapping) else like)
+    keys = _keys(like)
+    parts = list(like.values() if isinstance(like, Mapping) else like)
     if keys and isinstance(value, dict):
         value = [_gathered(value, key) for key in keys]
     elif isinstance(value, np.ndarray) and len(parts) == 1 and _fits(value, parts[0]):

@@ -44,11 +44,13 @@ def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
         If the problem is not convex, or is a geometric program.
     """
     form, maximised, caveats = form_of(problem)
-    count, sign = len(form.c), -1.0 if maximised else 1.0
+    count = len(form.c)
+    sign = -1.0 if maximised else 1.0
     version = max([1, *(since for kind, since in VERSIONS.items() if kind in form.kinds)])
     is_psd = form.kinds == Kind.SEMIDEFINITE
     cone, i, j = triangles(form)
-    rows, held = np.flatnonzero(~is_psd[cone]), np.flatnonzero(is_psd[cone])
+    rows = np.flatnonzero(~is_psd[cone])
+    matrix_rows = np.flatnonzero(is_psd[cone])
     first = np.searchsorted(rows, form.starts[form.kinds == Kind.EXPONENTIAL])
     rows[first], rows[first + 2] = rows[first + 2], rows[first]  # CBF's has the bound first
     alphas = np.unique(form.alphas[form.kinds == Kind.POWER])
@@ -63,18 +65,19 @@ def write_cbf(problem: Problem | cp.Problem, path: PathLike) -> None:
         if cones := _cones(form, alphas):
             stream.write(f"\nCON\n{len(rows)} {len(cones)}\n")
             stream.writelines(f"{name} {size}\n" for name, size in cones)
-        paid = np.flatnonzero(form.c)
-        _section(stream, "OBJACOORD", paid, sign * form.c[paid])
+        costed = np.flatnonzero(form.c)
+        _section(stream, "OBJACOORD", costed, sign * form.c[costed])
         if form.offset:
             stream.write(f"\nOBJBCOORD\n{sign * form.offset}\n")
         A, b = form.A[rows].tocoo(), form.b[rows]
         _section(stream, "ACOORD", A.row, A.col, A.data)
         _section(stream, "BCOORD", np.flatnonzero(b), b[b != 0])
         # A matrix is given by its lower triangle.
-        block, H, constant = (np.cumsum(is_psd) - 1)[cone], form.A[held].tocoo(), form.b[held] != 0
-        at = held[H.row]
+        block = (np.cumsum(is_psd) - 1)[cone]
+        H = form.A[matrix_rows].tocoo()
+        at = matrix_rows[H.row]
         _section(stream, "HCOORD", block[at], H.col, j[at], i[at], H.data)
-        at = held[constant]
+        at = matrix_rows[form.b[matrix_rows] != 0]
         _section(stream, "DCOORD", block[at], j[at], i[at], form.b[at])
 
 
@@ -86,7 +89,8 @@ def _complement(alpha: float) -> Decimal:
 def _cones(form: ConicForm, alphas: Any) -> list[tuple[str, int]]:
     """All but the PSD cones, with each run of linear rows as one."""
     kept = form.kinds != Kind.SEMIDEFINITE
-    kinds, exponents = form.kinds[kept], np.searchsorted(alphas, form.alphas[kept])
+    kinds = form.kinds[kept]
+    exponents = np.searchsorted(alphas, form.alphas[kept])
     first = np.flatnonzero((kinds > Kind.NONNEGATIVE) | (np.diff(kinds, prepend=-1) != 0))
     sizes = np.add.reduceat(form.sizes[kept], first)
     return [(NAMES[kinds[k]].format(exponents[k]), n) for k, n in zip(first, sizes, strict=True)]

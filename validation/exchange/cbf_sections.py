@@ -58,7 +58,8 @@ class Sections:
 
 def read_sections(text: str) -> Sections:
     lines = Lines(COMMENT.sub("", text))
-    found, seen = Sections(), set[str]()
+    found = Sections()
+    seen = set[str]()
     while lines:
         words, line = lines.words("a keyword")
         keyword = " ".join(words).upper()

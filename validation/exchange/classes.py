@@ -36,7 +36,8 @@ def can_be_stored(kind: type[Problem]) -> bool:
 def stored_class(name: str, module: str) -> type[Problem]:
     """One of ours, or the user's class of this name among those that are defined by now."""
     if not module:
-        if name not in (ours := our_problems()):
+        ours = our_problems()
+        if name not in ours:
             raise ValueError(f"it holds an unknown kind of problem, {name!r}")
         return ours[name]
     named = {k for k in _descendants(Problem) if k.__name__ == name and not is_ours(k)}

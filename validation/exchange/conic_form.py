@@ -72,7 +72,8 @@ def with_row(form: ConicForm, row: Any, constant: float) -> ConicForm:
 
 def step_form(step: MetricStep) -> ConicForm:
     """x = (triangle of M, e), with the rows e - y (dist - b) >= 0, then e >= 0. Eq. 3 has no e."""
-    count, y = len(step.pairs), step.labels
+    count = len(step.pairs)
+    y = step.labels
     _refuse_large(count * step.d * (step.d + 1) // 2)
     row, column = np.triu_indices(step.d)
     i, j = step.pairs.T
@@ -82,7 +83,8 @@ def step_form(step: MetricStep) -> ConicForm:
         by_entry += u[:, row] * u[:, column]
     by_entry *= np.where(row == column, 1.0, 2.0)  # one variable stands for M_ab and M_ba
     by_entry *= -y[:, None] / len(step.views)
-    matrix, costs = sparse.coo_array(by_entry), (row == column).astype(np.float64)
+    matrix = sparse.coo_array(by_entry)
+    costs = (row == column).astype(np.float64)
     offsets = np.where(y > 0, step.mu, -step.beta)
     if math.isfinite(step.C):
         identity = sparse.eye_array(count)
@@ -105,7 +107,9 @@ def lasso_form(lasso: GroupLasso) -> ConicForm:
     N, V = lasso.shape
     _refuse_large(V * N * N)
     every = np.arange(N)
-    a, t, s = np.arange(N * V).reshape(N, V), N * V + every, N * V + N
+    a = np.arange(N * V).reshape(N, V)
+    t = N * V + every
+    s = N * V + N
     selected = np.append(np.column_stack([t, a]), s)
     # The row of the constant 1/2 has no entry.
     blocks = [sparse.eye_array(s + 1, format="csr")[selected], sparse.coo_array((1, s + 1))]
@@ -123,7 +127,8 @@ def lasso_form(lasso: GroupLasso) -> ConicForm:
 def _form(c: Array, blocks: list[Any], b: Array, cones: list[tuple[Kind, int, int]]) -> ConicForm:
     """Each of `cones` is a kind, a size and how many there are."""
     kinds, sizes, counts = np.transpose(cones)
-    A, alphas = sparse.vstack(blocks, format="csr"), np.zeros(counts.sum())
+    A = sparse.vstack(blocks, format="csr")
+    alphas = np.zeros(counts.sum())
     return ConicForm(c, 0.0, A, b, np.repeat(kinds, counts), np.repeat(sizes, counts), alphas)
 
 

@@ -81,7 +81,8 @@ class Variables:
             case {"type": "list" | "tuple" as form, "each": str(each)} if each in SCALARS:
                 return SEQUENCES[form](self.take(name, f"{SCALARS[each]}:1").tolist())
             case {"type": "list" | "tuple" as form, "each": str(each)}:
-                if isinstance(cell := self.stored.get(self._spelt(name)), list):
+                cell = self.stored.get(self._spelt(name))
+                if isinstance(cell, list):
                     return SEQUENCES[form](self._restored(name, part, each) for part in cell)
                 count = self.take(f"n_{name}", "int")
                 return SEQUENCES[form](self.take(f"{name}_{k}", each) for k in range(count))

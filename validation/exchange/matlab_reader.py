@@ -130,7 +130,8 @@ def _sedumi(space: Workspace) -> ConicProblem:
     merging = sparse.csr_array((np.ones(length), (np.arange(length), columns)), (length, count))
     merged = costs_and_rows @ merging
 
-    names, kinds = ["A x = b"], list[Kind]()
+    names = ["A x = b"]
+    kinds = list[Kind]()
     for key, kind, listed in (
         ("q", Kind.SECOND_ORDER, quadratic),
         ("r", Kind.ROTATED, rotated),
@@ -154,14 +155,15 @@ def _sedumi(space: Workspace) -> ConicProblem:
 def _sizes(space: Workspace, name: str) -> Indices:
     sizes = space.vector(name, default=0.0)
     if ((sizes < 0) | (sizes != np.rint(sizes))).any():
-        raise ValueError(f"{name} must hold sizes")
+        raise ValueError(f"{name} must hold sizes, which are whole numbers and not negative")
     refuse_large(sizes.sum(), f"entries in {name}")
     return sizes[sizes > 0].astype(np.intp)
 
 
 def _sedumi_rows(space: Workspace, length: int) -> sparse.csr_array:
     """c' above A. SeDuMi takes either shape under either name, so a name settles only a square."""
-    name, costs = space.which("A", "At"), space.which("c", "C")
+    name = space.which("A", "At")
+    costs = space.which("c", "C")
     shape = getattr(space.left[name], "shape", None) or (0, 0)
     is_transposed = shape[0] == length and (shape[-1] != length or name == "At")
     A = space.matrix(name, length, is_transposed)
@@ -191,7 +193,8 @@ def _shared_columns(rows: sparse.csr_array, places: Indices) -> tuple[Indices, A
     # Taking the larger term from a sum of two floats is exact.
     is_rounded = (total - one != other) + (total - other != one)
     apart = seconds[np.unique(is_rounded.indices)]
-    columns, count = places.copy(), len(firsts) + len(apart)
+    columns = places.copy()
+    count = len(firsts) + len(apart)
     columns[apart] = np.arange(len(firsts), count)
     identity = sparse.eye_array(count, format="csr")
     return columns, identity[places[apart]] - identity[columns[apart]]

@@ -39,7 +39,8 @@ ATTRIBUTES = (
 
 def save_model(model: BaseEstimator, path: PathLike) -> None:
     """Write a fitted estimator or `PairClassifier`. A failure leaves `path` as it was."""
-    path, verifier = Path(path), None
+    path = Path(path)
+    verifier = None
     if path.suffix.lower() != ".npz":
         raise ValueError(f"cannot write {path}: a model is saved as .npz")
     if type(model) is PairClassifier:
@@ -92,12 +93,14 @@ def load_model(path: PathLike) -> Any:
     estimator
         Fitted, with the saved parameters. It has no `problem_`, `solution_` or pairs.
     """
-    with about(path := Path(path)):
+    path = Path(path)
+    with about(path):
         archive = Archive.read(path)
         if archive.kind != KIND or archive.module:
             raise ValueError(f"it holds a {archive.kind}, not a model")
         values = archive.values()
-        if isinstance(version := values.get("model_version"), int) and version > VERSION:
+        version = values.get("model_version")
+        if isinstance(version, int) and version > VERSION:
             raise ValueError(
                 f"its model version is {version}, and this cvxmetric reads versions up to "
                 f"{VERSION}: upgrade cvxmetric"
@@ -147,7 +150,8 @@ def _estimator(values: dict[str, Any]) -> Any:
 
 def _try_out(model: Any) -> None:
     """Map one sample, so that arrays which do not fit together are noticed now."""
-    layout, width = model._layout_, model.n_features_in_
+    layout = model._layout_
+    width = model.n_features_in_
     views = model._side_by_side(np.broadcast_to(1.0, (1, width))).views
     parts = zip(views, model.scalings_, layout.widths, layout.names, layout.headings, strict=True)
     shapes = ({view[0].shape, s.centre.shape, s.scale.shape, (w,)} for view, s, w, *_ in parts)
@@ -157,7 +161,8 @@ def _try_out(model: Any) -> None:
         raise ValueError("its scalings do not match its views")
     if model._imputer_:
         views = model._imputer_.completed([np.nan * views[0], *views[1:]])
-    if not np.isfinite(point := model._embed(views)).all():
+    point = model._embed(views)
+    if not np.isfinite(point).all():
         raise ValueError("it holds NaN or infinity")
     if point.shape != (1, sum(model._output_widths())):
         raise ValueError("its factors are not matrices")
@@ -172,8 +177,10 @@ def _verifier(model: Any, threshold: float, classes: Any) -> PairClassifier:
     if not np.isfinite(threshold):
         raise ValueError("its threshold is not finite")
     verifier = PairClassifier(type(model)(**model.get_params(deep=False)))
-    verifier.estimator_, verifier.n_features_in_ = model, model.n_features_in_
-    verifier.threshold_, verifier.classes_ = float(threshold), classes.reshape(2)
+    verifier.estimator_ = model
+    verifier.n_features_in_ = model.n_features_in_
+    verifier.threshold_ = float(threshold)
+    verifier.classes_ = classes.reshape(2)
     return verifier
 
 

@@ -61,7 +61,8 @@ def read_problem(path: PathLike) -> Problem:
         For a part of the file that is not part of the problem, and for a large bound that is read
         as infinite.
     """
-    suffix, account = format_suffix(path), Account()
+    suffix = format_suffix(path)
+    account = Account()
     with _unpacked(Path(path)) as plain:
         if suffix not in PROBLEM_SUFFIXES:
             raise ForeignFileError(
@@ -108,8 +109,8 @@ def _from_variables(path: Path, account: Account) -> Problem:
     layout = layout_of(variables)
     if layout is None:
         raise ForeignFileError(
-            "not written by cvxmetric.save or `cvxmetric export`, and neither SeDuMi's problem "
-            "nor a quadratic program"
+            "not written by cvxmetric.save or `cvxmetric export`, and its variables are not "
+            "those of SeDuMi (A, b, c, K) or of a quadratic program"
         )
     return (
         load_problem(path) if layout is Layout.SAVED else parse_matlab(variables, layout, account)

@@ -74,7 +74,8 @@ def write_sdpa(problem: Problem | cp.Problem, path: PathLike) -> None:
 
 def _without_offset(form: ConicForm) -> ConicForm:
     """Also with at least one row, as the format needs a block."""
-    count, sign = len(form.c), np.sign(form.offset)
+    count = len(form.c)
+    sign = np.sign(form.offset)
     if sign:
         A = sparse.hstack([form.A, sparse.csr_array((len(form.b), 1))])
         wider = replace(form, c=np.append(form.c, form.offset), offset=0.0, A=A)
@@ -87,15 +88,25 @@ def _blocks(form: ConicForm) -> tuple[Indices, Indices, Any]:
 
     t >= |x| is [t x'; x t I] PSD, and 2 u v >= x'x is [u x'; x 2 v I] PSD.
     """
-    (cone, i, j), rows = triangles(form), np.arange(len(form.b))
-    kind, first, is_block = form.kinds[cone], form.starts[cone], form.kinds > Kind.NONNEGATIVE
-    block, is_rotated = (np.cumsum(is_block) - 1)[cone], kind == Kind.ROTATED
-    is_arrow, is_psd = is_rotated | (kind == Kind.SECOND_ORDER), kind == Kind.SEMIDEFINITE
+    cone, i, j = triangles(form)
+    rows = np.arange(len(form.b))
+    kind = form.kinds[cone]
+    first = form.starts[cone]
+    is_block = form.kinds > Kind.NONNEGATIVE
+    block = (np.cumsum(is_block) - 1)[cone]
+    is_rotated = kind == Kind.ROTATED
+    is_arrow = is_rotated | (kind == Kind.SECOND_ORDER)
+    is_psd = kind == Kind.SEMIDEFINITE
+
+    # An arrow has a corner, an arm along its first row, and a shaft along the rest of its diagonal.
     column = rows - first - is_rotated
-    corner, arm = is_arrow & (rows == first), is_arrow & (column > 0)
+    corner = is_arrow & (rows == first)
+    arm = is_arrow & (column > 0)
+    # The last block is diagonal. It has the linear rows, and then minus each equality.
     linear = np.concatenate([rows[kind <= Kind.NONNEGATIVE], rows[kind == Kind.ZERO]])
     along = np.arange(len(linear))
     signs = np.where(along < np.count_nonzero(kind <= Kind.NONNEGATIVE), 1, -1)
+
     parts = [  # the form's row, its factor, and the block, row and column that it fills
         (rows[is_psd], 1, block[is_psd], i[is_psd], j[is_psd]),
         (rows[corner], 1, block[corner], 0, 0),
@@ -108,7 +119,9 @@ def _blocks(form: ConicForm) -> tuple[Indices, Indices, Any]:
     selection = sparse.csr_array((entries[1], (np.arange(count), entries[0])), (count, len(rows)))
     arrow_sides = form.sizes - (form.kinds == Kind.ROTATED)
     found = np.where(form.kinds == Kind.SEMIDEFINITE, sides(form), arrow_sides)[is_block]
-    return np.append(found, -len(linear)) if len(linear) else found, entries[2:], selection
+    if len(linear):
+        found = np.append(found, -len(linear))
+    return found, entries[2:], selection
 
 
 def read_csdp_solution(path: Path, problem: MetricStep | ConicProblem) -> Point:

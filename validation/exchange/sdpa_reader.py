@@ -65,7 +65,8 @@ def _header(lines: Lines, count: int, what: str) -> list[float]:
         values += [as_float(word, line) for word in numbers]
         if len(values) > count or (len(values) < count and numbers != words):
             found = len(values) if len(values) > count else repr(words[len(numbers)][:SHOWN])
-            raise ValueError(f"line {line}: expected {count} for {what}, but it has {found}")
+            wanted = "1 number" if count == 1 else f"{count} numbers"
+            raise ValueError(f"line {line}: expected {wanted} for {what}, but it has {found}")
     return values
 
 
@@ -120,6 +121,8 @@ def _dense(lines: Lines, count: int, sides: Indices, sizes: Indices) -> sparse.c
     blocks = np.repeat(np.arange(len(sides)), _dense_sizes(sides))
     rows = starts(sizes)[blocks] + np.concatenate(places)
     F = matrices[:, np.unique(rows, return_index=True)[1]]
-    for matrix, entry in np.argwhere(F[:, rows] != matrices)[:1]:
+    unmirrored = np.argwhere(F[:, rows] != matrices)
+    if len(unmirrored):
+        matrix, entry = unmirrored[0]
         raise ValueError(f"block {blocks[entry] + 1} of matrix {matrix} is not symmetric")
     return sparse.csr_array(F.T)

@@ -72,7 +72,8 @@ def load_problem(path: PathLike, kind: type[Problem] | None = None) -> Problem:
     """
     if not (kind is None or (isinstance(kind, type) and issubclass(kind, Problem))):
         raise ValueError(f"the class to load must derive from cvxmetric.Problem, not be {kind!r}")
-    with about(path := Path(path)):
+    path = Path(path)
+    with about(path):
         archive = Archive.read(path)
         if _holds_solution(archive):
             raise ValueError("it holds a solution, not a problem")
@@ -99,7 +100,8 @@ def load_solution(path: PathLike) -> Solution:
     Solution
         Its figures are the stored ones; `certify` proves them again.
     """
-    with about(path := Path(path)):
+    path = Path(path)
+    with about(path):
         return solution_in(Archive.read(path))
 
 

@@ -99,7 +99,7 @@ class Assessment:
 
     def _conclusion(self) -> str:
         wanted = "proved optimal" if self.certificate.problem.convex else "stationary"
-        note = ", with linear constraints met to rounding" * self.certificate.to_rounding
+        note = ", with linear constraints met to rounding" if self.certificate.to_rounding else ""
         conclusions = {
             "optimal": f"proved optimal to {self.tol:g}",
             "nearly-feasible": f"within {self.tol:g} of feasible, and of the optimum from below",

@@ -26,7 +26,8 @@ def step_from_data(
 ) -> MetricStep:
     """HM3L's first M-step: d principal components per view and random pairs, half similar."""
     widest = min(LARGEST_SIDE, MOST_ENTRIES // (len(data.y) * len(data.views)))
-    d, count = _at_most(widest, d, "d"), _at_most(MOST_PAIRS, n_pairs, "pairs")
+    d = _at_most(widest, d, "d")
+    count = _at_most(MOST_PAIRS, n_pairs, "pairs")
     pairs, labels = random_pairs(data.y, count, np.random.default_rng(seed))
     views = [_principal_components(view, d) for view in scaled_views(data)]
     return MetricStep(views, pairs, labels, **settings)

@@ -181,7 +181,9 @@ def planted_lasso(
     # With lam = 1 and a = length * s, the fit f = k a solves f (1 - f) = length * s^2 / 2.
     length = active * rng.uniform(0.3, 0.48, size=z.shape) / s.max(axis=1, keepdims=True) ** 2
     fit = active * (1 + np.sqrt(1 - 2 * length * s**2)) / 2
-    A, theta, diagonals = z * length * s, 2 * z * (1 - fit), s / (2 * (1 - fit))
+    A = z * length * s
+    theta = 2 * z * (1 - fit)
+    diagonals = s / (2 * (1 - fit))
 
     kernels = [
         _dense_kernel(rng, diagonals[:, m], np.column_stack([A[:, m], theta[:, m]]), condition)
@@ -260,7 +262,8 @@ def _plant_conflict(
     For v = sum w_p u_p with weights that sum to 1, vv' <= sum w_p u_p u_p' (Jensen).
     """
     similar = np.flatnonzero(labels > 0)[:3]
-    weights, growth = rng.dirichlet(np.full(len(similar), 4.0)), ratio * 2 / 3
+    weights = rng.dirichlet(np.full(len(similar), 4.0))
+    growth = ratio * 2 / 3
     differences[0] = math.sqrt(growth) * np.tensordot(weights, differences[similar], axes=1)
     proof = np.zeros(len(labels))
     proof[0], proof[similar] = 1.0, growth * weights
@@ -269,7 +272,8 @@ def _plant_conflict(
 
 def _samples(rng: np.random.Generator, differences: Array) -> tuple[list[Array], Indices]:
     """Views and pairs with these differences. Pairs share samples, as they do in real data."""
-    count, hubs = len(differences), len(differences) // 4 + 1
+    count = len(differences)
+    hubs = len(differences) // 4 + 1
     centres = rng.normal(size=(hubs, *differences.shape[1:])) * np.median(np.abs(differences))
     hub = rng.integers(hubs, size=count)
     samples = np.concatenate([centres, centres[hub] + differences])

@@ -109,7 +109,7 @@ def test_the_usual_number_for_infinity_is_read_with_a_warning(read):
         (quadprog() | {"b": None}, "it has A, but no b"),
         (quadprog() | {"intcon": 1}, "integer variables"),
         (quadprog() | {"lb": [0, np.inf]}, r"a lower bound of \+infinity"),
-        ({"X": np.ones((4, 3)), "y": [1, 2, 1, 2]}, "neither SeDuMi's problem nor a quadratic"),
+        ({"X": np.ones((4, 3)), "y": [1, 2, 1, 2]}, "not those of SeDuMi .* or of a quadratic"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(read, variables, message):

@@ -121,3 +121,35 @@ def test_a_cvxpy_problem_is_saved_as_it_is(tmp_path, suffix):
 def test_a_problem_from_another_format_is_stored_whole(tmp_path, name, text):
     problem = cm.read_problem(write(tmp_path / name, text))
     assert_equal(through_a_file(problem, tmp_path / "p.npz").arguments(), problem.arguments())
+
+
+def many_atoms():
+    """What the samples v2-atoms hold. They must never be written again."""
+    x, X = cp.Variable(3, name="x"), cp.Variable((3, 3), symmetric=True, name="X")
+    a, P = np.array([1, 2, 3]), np.array([[2, 1, 0], [1, 2, 1], [0, 1, 2]])
+    by_entry = cp.abs(x - a) + cp.exp(x) + cp.huber(x - a, 0.25) + cp.kl_div(x, a) + cp.logistic(x)
+    by_entry += cp.maximum(x, 1) + x**3 + cp.inv_pos(x) - cp.entr(x) - cp.log(x) - cp.sqrt(x)
+    of_vector = cp.log_sum_exp(x) + cp.pnorm(x - a, 3) + cp.norm_inf(x) + cp.quad_form(x - a, P)
+    of_vector += cp.sum_largest(x, 2) + cp.dotsort(x, [1, 2]) - cp.geo_mean(x, [1, 1, 2])
+    of_matrix = cp.lambda_max(X) + cp.matrix_frac(a, X) + cp.normNuc(X - P) - cp.log_det(X)
+    objective = cp.sum(by_entry) + of_vector + of_matrix
+    return cp.Problem(cp.Minimize(objective), [cp.norm(x) <= 1, cp.diag(X) == x])
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mat"])
+def test_a_model_of_version_2_has_all_its_atoms_and_constraints(tmp_path, suffix):
+    stored = cm.load_problem(SAMPLES / f"v2-atoms.{suffix}")
+    model = many_atoms()
+    point = {"x": np.array([0.5, 1, 2]), "X": np.diag([0.5, 1, 2]) + 0.25 * (1 - np.eye(3))}
+    for name, value in point.items():
+        model.var_dict[name].value = value
+    for problem in (stored, through_a_file(stored, tmp_path / f"p.{suffix}")):
+        worth = problem.evaluate(point)
+        assert worth.objective == pytest.approx(model.objective.value, rel=1e-12)
+        assert worth.violation == pytest.approx(5.25**0.5 - 1)
+
+
+def test_a_solution_of_version_2_is_still_proved():
+    solution = cm.load_solution(SAMPLES / "v2-atoms-solution.npz")
+    assert (solution.status, solution.multipliers, solution.ray) == ("optimal", None, None)
+    assert cm.certify(cm.load_problem(SAMPLES / "v2-atoms.npz"), solution.x, solution.dual)
