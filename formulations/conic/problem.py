@@ -372,5 +372,5 @@ class ConicProblem(VerifiedProblem):
             )
         except KeyError as error:
             raise ValueError(f"damaged: {error} is missing") from None
-        except IndexError:
+        except (AttributeError, IndexError):
             raise ValueError("damaged: its parts do not fit together") from None

@@ -53,7 +53,7 @@ class Examiner:
         guided = _Guided(first, lent) if isinstance(first, UserSolver) else None
         try:
             limits = self.tol, self.max_iter, self.max_time
-            solution = run(problem, guided or self.solver, *limits, race=guided and Race())
+            solution = run(problem, guided or self.solver, *limits, race=Race() if guided else None)
         except TooLargeError as error:
             return Trial(reason=str(error), skipped=True)
         except SolverError as error:
