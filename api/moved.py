@@ -30,6 +30,8 @@ MOVED = {
     "formulations.variants.step": "formulations.hinge.metric_step",
     "formulations.view_hinges": "formulations.operators.view_hinges",
     "solvers.certificate": "solvers.judge",
+    "solvers.triplets": "solvers.hinge",
+    "solvers.triplets.augmented": "solvers.hinge.multipliers",
     "solvers.path": "validation.path",
 }
 

@@ -9,10 +9,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cvxmetric.proof.ball import Array as Array
 from cvxmetric.proof.ball import Indices as Indices
+
+Mask = NDArray[np.bool_]
 
 LARGEST_FEATURE = 1e60  # kernels hold fourth powers of features
 LARGEST_SIDE = 5000  # of a learned matrix: solvers hold about twenty of them

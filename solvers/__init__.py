@@ -14,7 +14,6 @@ from cvxmetric.solvers import (  # noqa: F401  (each registers its solvers)
     mmc,
     mwh,
     stochastic,
-    triplets,
     variants,
 )
 

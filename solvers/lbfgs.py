@@ -1,10 +1,10 @@
-"""L-BFGS on a smooth function, one step at a time."""
+"""Minimising a smooth function by L-BFGS (Liu and Nocedal, 1989), one step at a time."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -45,15 +45,27 @@ class LBFGS:
         moved: Callable[[Any, Array], Any] = np.add,
         unit: float = 0.0,
         precondition: Callable[[Array], Array] | None = None,
+        rescale: bool = True,
     ) -> None:
-        self.moved, self.unit, self.precondition = moved, unit, precondition
+        self.moved = moved
+        self.unit = unit
+        self.precondition = precondition
+        self.rescale = rescale
         self.history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
 
     def descend(self, evaluate: Callable[[Any], E], x: Any, first_length: float) -> Iterator[E]:
         """Yield the start and each accepted step, for as long as there is progress."""
-        here, smallest, idle = evaluate(x), math.inf, 0
+        start = evaluate(x)
+        yield start
+        yield from self.descend_from(evaluate, start, first_length)
+
+    def descend_from(
+        self, evaluate: Callable[[Any], E], here: E, first_length: float
+    ) -> Iterator[E]:
+        """`descend` from a point that is evaluated already, and is not yielded."""
+        smallest = math.inf
+        idle = 0
         while idle < PATIENCE:
-            yield here
             noise = ROUNDING * max(abs(here.value), self.unit)
             direction = self._direction(here.gradient.ravel(), first_length)
             if (found := self._line_search(evaluate, here, direction, noise)) is None:
@@ -67,21 +79,24 @@ class LBFGS:
                 self.history.clear()  # stale steps would creep through negative curvature
             size = float(np.vdot(there.gradient, there.gradient))
             idle = 0 if size < smallest or there.value < here.value - noise else idle + 1
-            here, smallest = there, min(smallest, size)
+            smallest = min(smallest, size)
+            here = there
+            yield here
 
     def _direction(self, gradient: Array, first_length: float) -> Array:
         """The two-loop recursion (Nocedal, 1980)."""
         if not (self.history or self.precondition):
             return -gradient * first_length / (np.linalg.norm(gradient) or 1.0)
-        result, shares = -gradient, []
+        result = -gradient
+        shares = []
         for step, change, curvature in reversed(self.history):
             shares.append(step @ result / curvature)
             result -= shares[-1] * change
-        if self.precondition:
-            result = self.precondition(result)
-        else:
+        precondition = self.precondition or np.asarray
+        result = precondition(result)
+        if self.rescale and self.history:
             _, change, curvature = self.history[-1]
-            result *= curvature / (change @ change)
+            result *= curvature / (change @ precondition(change))
         for (step, change, curvature), share in zip(self.history, reversed(shares), strict=True):
             result += (share - change @ result / curvature) * step
         return result
@@ -106,9 +121,3 @@ class LBFGS:
                 return step, there
             step = step * max(0.1, -slope / (2 * (rise - slope)))
         return None
-
-
-def split_like(vector: Array, like: Sequence[Array]) -> list[Array]:
-    """A vector as arrays of these shapes."""
-    parts = np.split(vector, np.cumsum([array.size for array in like])[:-1])
-    return [part.reshape(array.shape) for part, array in zip(parts, like, strict=True)]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from cvxmetric.formulations import checks, penalised
 from cvxmetric.formulations.checks import Array, Indices
@@ -26,6 +25,7 @@ from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.terms.losses import Hinge
 from cvxmetric.formulations.terms.penalty import Penalty
 from cvxmetric.proof.ball import Ball, quietly
+from cvxmetric.proof.deadline import chunks
 from cvxmetric.proof.pairs import Pairs, Precision
 from cvxmetric.proof.step import Step
 from cvxmetric.proof.verdict import Ceiling
@@ -149,9 +149,11 @@ class MetricStep(penalised.Penalised, HingeProblem):
     @quietly
     def gap_floor(self) -> float:
         """Where M = 0 costs nothing: the trace that puts a typical pair at its threshold."""
-        losses = self.loss.value(-self.labels * self._checks.b())
-        penalties = [h.value(np.zeros(self.shape)) for h in self.penalties]
-        if losses[self._checks.counts()].any() or any(penalties):
+        for rows in chunks(len(self.labels), 8):
+            losses = self.loss.value(-self.labels[rows] * self._checks.b(rows))
+            if losses[self._checks.counts(rows)].any():
+                return 0.0
+        if any(h.value(np.zeros(self.shape)) for h in self.penalties):
             return 0.0
         return self.violation_unit / self._mean_distance
 
@@ -193,14 +195,9 @@ class MetricStep(penalised.Penalised, HingeProblem):
 
         r = program.excess([M]), and c_p = program.weights, which are 0 or infinite at C = inf.
         """
-        count = len(self.pairs)
-        places = np.arange(count + 1, dtype=np.int32 if count < 2**31 - 1 else np.intp)
-        mixing = sparse.csr_array(
-            (self.labels / len(self.views), places[:-1], places), shape=(count, count)
-        )
         shares = self._shares
         weights = np.where(shares > 0, math.inf, 0.0) if math.isinf(self.C) else self.C * shares
-        operator = PairHinges((self._differences,), mixing)
+        operator = PairHinges((self._differences,), self.labels / len(self.views))
         return HingeProgram((np.eye(self.d),), operator, self.labels * self._checks.b(), weights)
 
     @cached_property

@@ -13,6 +13,9 @@ from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.psd import numerical_rank
 from cvxmetric.formulations.problem import Finding, Point
 from cvxmetric.formulations.repairs import nearest_psd
+from cvxmetric.formulations.terms.loss import Loss
+from cvxmetric.formulations.terms.losses import Hinge
+from cvxmetric.formulations.terms.penalty import Penalty
 from cvxmetric.formulations.verified_problem import VerifiedProblem
 from cvxmetric.proof.ball import quietly
 from cvxmetric.proof.definite import Factored, are_psd
@@ -25,6 +28,8 @@ class HingeProblem(VerifiedProblem):
     """
 
     hinge_noun = "pairs"
+    loss: Loss = Hinge()  # only a variant of the M-step has another, or penalties
+    penalties: tuple[Penalty, ...] = ()
     _checks: Any  # the kernel's, on this problem's data
 
     @property

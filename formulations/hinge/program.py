@@ -26,6 +26,9 @@ class HingeProgram:
     offsets: Array  # b
     weights: Array  # c
 
+    def __len__(self) -> int:
+        return len(self.offsets)
+
     @cached_property
     def hard(self) -> bool:
         return bool(np.isinf(self.weights.max()))
@@ -37,6 +40,10 @@ class HingeProgram:
 
     def linear_cost(self, blocks: Sequence[Array]) -> float:
         return sum(float(np.vdot(C, M)) for C, M in zip(self.costs, blocks, strict=True))
+
+    def factored_cost(self, factors: Sequence[Array]) -> float:
+        """`linear_cost` at M_k = F_k F_k'."""
+        return sum(float(np.vdot(C @ F, F)) for C, F in zip(self.costs, factors, strict=True))
 
     def excess(self, blocks: Sequence[Array]) -> Array:
         """A(M) - b: positive where a hinge is active."""

@@ -47,6 +47,8 @@ def best_bound(
     step: Step, penalties: Sequence[Penalty], lam: Array, Zs: list[Array], accuracy: float
 ) -> Bound:
     """From multiples of an admissible guess, before which a penalty may take up the deficit."""
+    if not (lam.any() or any(Z.any() for Z in Zs)):  # that is the bound which needs no dual
+        return REFUSED
     if not penalties and step.loss.one_sided and not lam @ (step.labels * step.b()) < 0:
         return REFUSED
     choices = [Zs]

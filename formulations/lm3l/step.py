@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, sparse
+from scipy import linalg
 
 from cvxmetric.formulations import checks
 from cvxmetric.formulations.checks import LARGEST_SIDE, Array, Indices, TooLargeError
@@ -122,9 +122,8 @@ class LM3LStep(HingeProblem):
         points = linalg.block_diag(*(view - np.median(view, axis=0) for view in rows))
         pairs = np.vstack([renumbered.reshape(m, 2) + k * len(paired) for k in range(K)])
         signs = np.tile(self.labels, K)
-        operator = PairHinges(
-            (Differences(points[:, None], pairs),), sparse.diags_array(signs, format="csr")
-        )
+        differences = Differences(points[:, None], pairs, is_centred=True)
+        operator = PairHinges((differences,), signs)
         return HingeProgram((cost,), operator, signs * self.mu - self.tau, self._hinge_weights())
 
     def _hinge_weights(self) -> Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +18,8 @@ from cvxmetric.proof.deadline import chunks
 
 TYPICAL_PAIRS = 255  # a sample that is enough to find the centre and each column's unit
 CANCELLATION = 1e4  # a pair this much shorter than its ends' distance from the centre loses digits
+KEPT_ENTRIES = 1 << 22  # of the mapped differences, 32 MiB; more are formed a chunk at a time
+WIDE = 40  # features, from which a pair's outer product costs more than a sparse pass over it
 
 
 def incidence_matrix(pairs: Indices, n_samples: int) -> sparse.csr_array:
@@ -36,6 +40,7 @@ class Differences:
     samples: Array
     pairs: Indices | None = None
     fused: bool = False
+    is_centred: bool = False  # so that a sum may go through the samples, and keep its digits
 
     @classmethod
     def centred(cls, samples: Array, pairs: Indices) -> Differences:
@@ -62,11 +67,11 @@ class Differences:
         own = cls(samples, pairs).vectors(far)
         samples -= centre
         if not len(far):
-            return cls(samples, pairs, len(pairs) >= MANY_PAIRS)
+            return cls(samples, pairs, len(pairs) >= MANY_PAIRS, is_centred=True)
         pairs = pairs.copy()
         pairs[far] = np.column_stack([n + 1 + np.arange(len(far)), np.full(len(far), n)])
         samples = np.concatenate([samples, np.zeros_like(own[:1]), own])
-        return cls(samples, pairs, len(pairs) >= MANY_PAIRS)
+        return cls(samples, pairs, len(pairs) >= MANY_PAIRS, is_centred=True)
 
     def __len__(self) -> int:
         return len(self.samples if self.pairs is None else self.pairs)
@@ -84,7 +89,8 @@ class Differences:
         """u_pk for these pairs, as pairs x views x side."""
         if self.pairs is None:
             return self.samples[rows]
-        first, second = self.pairs[rows].T
+        ends = self.pairs[rows] if isinstance(rows, slice) else self.pairs.take(rows, axis=0)
+        first, second = ends.T
         vectors = self.samples.take(first, axis=0)
         vectors -= self.samples.take(second, axis=0)
         return vectors
@@ -111,16 +117,13 @@ class Differences:
 
     def congruent(self, basis: Array) -> Differences:
         """The operator of basis' B_p basis."""
-        n, views, side = self.samples.shape
-        deadline.checkpoint(2 * self.samples.size * basis.shape[1])
-        mapped = self.samples.reshape(n * views, side) @ basis
-        return Differences(mapped.reshape(n, views, basis.shape[1]), self.pairs, self.fused)
+        return replace(self, samples=self._mapped(basis))
 
     def take(self, rows: Indices) -> Differences:
         """The operator of these pairs alone."""
         if self.pairs is None or len(rows) <= len(self.samples):
             return Differences(self.vectors(rows))
-        return Differences(self.samples, self.pairs.take(rows, axis=0), self.fused)
+        return replace(self, pairs=self.pairs.take(rows, axis=0))
 
     def traces(self) -> Array:
         """tr B_p: each pair's squared distance."""
@@ -133,11 +136,15 @@ class Differences:
             traces[rows] = np.vecdot(flat, flat)
         return traces
 
+    def distances(self, factor: Array) -> Array:
+        """<B_p, F F'>."""
+        return Differences(self._mapped(factor), self.pairs, self.fused).traces()
+
     def inner(self, matrix: Array) -> Array:
-        """<B_p, matrix>. For a matrix of low rank, `congruent` and `traces` are cheaper."""
+        """<B_p, matrix>. For a matrix of low rank, `distances` is cheaper."""
         if self.fused and self.pairs is not None:
             parts = zip((1, -1), signed_factors(matrix), strict=True)
-            signed = (sign * self.congruent(F).traces() for sign, F in parts if F.size)
+            signed = (sign * self.distances(F) for sign, F in parts if F.size)
             return sum(signed, np.zeros(len(self)))
         values = np.empty(len(self))
         for rows in chunks(len(self), self.width):
@@ -148,12 +155,13 @@ class Differences:
         return values
 
     def weighted_sum(self, weights: Array) -> Array:
-        """sum_p w_p B_p, from the differences, so that close pairs keep their digits."""
+        """sum_p w_p B_p."""
         if self.pairs is None and self.samples.size <= deadline.CHUNK_ENTRIES:
             weighted = (self.samples * weights[:, None, None]).reshape(-1, self.side)
             return symmetrised(weighted.T @ self.samples.reshape(-1, self.side))
-        if self.fused and np.count_nonzero(weights) > len(self.samples):
-            return symmetrised(self._gathered(self._laplacian_product(weights)))
+        by_samples = self.fused or (self.is_centred and self.side >= WIDE)
+        if by_samples and np.count_nonzero(weights) > len(self.samples):
+            return symmetrised(self._gathered(self._laplacian_product(self.samples, weights)))
         total = np.zeros((self.side, self.side))
         for sign in (1.0, -1.0):
             used = np.flatnonzero(sign * weights > 0)
@@ -167,26 +175,54 @@ class Differences:
 
     def weighted_product(self, weights: Array, factor: Array) -> Array:
         """(sum_p w_p B_p) factor, at a cost that follows the factor's width."""
-        return self.mapped_product(weights, self.congruent(factor))
+        return self._gathered(self._laplacian_product(self._mapped(factor), weights))
 
-    def mapped_product(self, weights: Array, mapped: Differences) -> Array:
-        """`weighted_product`, for a caller who has `congruent(factor)` already."""
-        return self._gathered(mapped._laplacian_product(weights))
+    def linearised(self, factor: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """<B_p, F F'> for every pair, and `weighted_product` as a function of the weights."""
+        points = self._mapped(factor)
+        numbers = len(self) * points[0].size
+        if self.pairs is not None and (self.fused or numbers > KEPT_ENTRIES):
+            distances = Differences(points, self.pairs, self.fused).traces()
+            return distances, lambda w: self._gathered(self._laplacian_product(points, w))
+        flat = points.reshape(len(points), -1)
+        vectors = flat if self.pairs is None else self._incidence @ flat
 
-    def _laplacian_product(self, weights: Array) -> Array:
-        """For each sample, the weighted sum of the differences that start there."""
+        def product(weights: Array) -> Array:
+            sums = vectors * weights[:, None]
+            if self.pairs is not None:
+                sums = self._transposed_incidence @ sums
+            return self._gathered(sums.reshape(points.shape))
+
+        return np.vecdot(vectors, vectors), product
+
+    @cached_property
+    def _incidence(self) -> sparse.csr_array:
+        return incidence_matrix(np.asarray(self.pairs), len(self.samples))
+
+    @cached_property
+    def _transposed_incidence(self) -> sparse.csc_array:
+        return self._incidence.T
+
+    def _mapped(self, basis: Array) -> Array:
+        n, views, side = self.samples.shape
+        deadline.checkpoint(2 * self.samples.size * basis.shape[1])
+        return (self.samples.reshape(n * views, side) @ basis).reshape(n, views, basis.shape[1])
+
+    def _laplacian_product(self, points: Array, weights: Array) -> Array:
+        """E' diag(w) E times the points, which have one row for each sample."""
         if self.pairs is None:
-            return self.samples * weights[:, None, None]
-        points = self.samples.reshape(len(self.samples), -1)
+            return points * weights[:, None, None]
+        flat = points.reshape(len(points), -1)
         if self.fused:
-            return fused.laplacian_product(points, self.pairs, weights).reshape(self.samples.shape)
-        used, sums = np.flatnonzero(weights), np.zeros(points.shape)
-        for part in chunks(len(used), self.width, least=16 * len(points)):
-            edges = incidence_matrix(self.pairs[used[part]], len(points))
-            stretched = edges @ points
+            return fused.laplacian_product(flat, self.pairs, weights).reshape(points.shape)
+        used = np.flatnonzero(weights)
+        sums = np.zeros(flat.shape)
+        for part in chunks(len(used), flat.shape[1], least=16 * len(flat)):
+            edges = incidence_matrix(self.pairs[used[part]], len(flat))
+            stretched = edges @ flat
             stretched *= weights[used[part], None]
             sums += edges.T @ stretched
-        return sums.reshape(self.samples.shape)
+        return sums.reshape(points.shape)
 
     def _gathered(self, sums: Array) -> Array:
         """sum_k X_k' sums_k."""

@@ -23,7 +23,7 @@ def laplacian_product(points: Array, pairs: Indices, weights: Array) -> Array:
     """
     numbers = len(pairs) * points.shape[1]
     count = min(MOST_SHARES, numbers // max(2 * points.size, compiled.NUMBERS_A_THREAD))
-    count = max(min(count, SHARED_NUMBERS // points.size), 1)
+    count = max(min(count, SHARED_NUMBERS // max(points.size, 1)), 1)
     points, sums = compiled.read_only(points), [np.zeros(points.shape) for _ in range(count)]
     pairs, weights = compiled.read_only(pairs), compiled.read_only(weights)
     for batch in compiled.batches(len(pairs), points.shape[1]):
@@ -44,10 +44,10 @@ def _distances(pairs: Indices, values: Array, points: Array) -> None:
 
 def _laplacian(pairs: Indices, weights: Array, points: Array, sums: Array) -> None:
     for p in range(len(pairs)):
-        weight, i, j = weights[p], pairs[p, 0], pairs[p, 1]
+        weight = weights[p]
         if weight != 0:
-            first, second, raised, lowered = points[i], points[j], sums[i], sums[j]
-            for a in range(len(first)):
-                stretch = weight * (first[a] - second[a])
-                raised[a] += stretch
-                lowered[a] -= stretch
+            i, j = pairs[p, 0], pairs[p, 1]
+            for a in range(points.shape[1]):  # taking each row as a view would triple the time
+                stretch = weight * (points[i, a] - points[j, a])
+                sums[i, a] += stretch
+                sums[j, a] -= stretch

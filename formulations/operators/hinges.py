@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from scipy import sparse
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import signed_factors
+from cvxmetric.proof.deadline import chunks
 
 
 class HingeOperator(ABC):
@@ -49,15 +51,13 @@ class HingeOperator(ABC):
 
     def pieces(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
         """`forward` for one run of hinges after another, where all would take much memory."""
-        yield slice(0, len(self)), self.forward(factors)
+        values = self.forward(factors)
+        for rows in chunks(len(values), 2):
+            yield rows, values[rows]
 
+    @abstractmethod
     def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
         """`adjoint` of weights that are zero outside these rows."""
-        return self.adjoint(np.bincount(rows, weights, len(self)))
-
-    def adjoint_product(self, weights: Array, factors: Sequence[Array]) -> list[Array]:
-        """G_k F_k."""
-        return [G @ F for G, F in zip(self.adjoint(weights), factors, strict=True)]
 
     def apply(self, blocks: Sequence[Array]) -> Array:
         """A(M) for any symmetric blocks."""
@@ -67,10 +67,13 @@ class HingeOperator(ABC):
 
 @dataclass(frozen=True, eq=False)
 class PairHinges(HingeOperator):
-    """A_pk = sum_q mixing[p, q] B_qk over the pairs q that all blocks share."""
+    """A_pk = sum_q mixing[p, q] B_qk over the pairs q that all blocks share.
+
+    Where each hinge has one pair of its own, `mixing` is just its diagonal.
+    """
 
     blocks: tuple[Differences, ...]
-    mixing: sparse.csr_array
+    mixing: Any  # a sparse matrix in CSR form, or a vector
 
     def __len__(self) -> int:
         return int(self.mixing.shape[0])
@@ -80,63 +83,86 @@ class PairHinges(HingeOperator):
         return tuple(block.side for block in self.blocks)
 
     @cached_property
-    def _unmixing(self) -> sparse.csc_array:
+    def _transposed(self) -> Any:
         return self.mixing.T
 
     def forward(self, factors: Sequence[Array]) -> Array:
         used = [(B, F) for B, F in zip(self.blocks, factors, strict=True) if F.size]
         if not used:
             return np.zeros(len(self))
-        return self.mixing @ reduce(np.add, (B.congruent(F).traces() for B, F in used))
+        return _times(self.mixing, reduce(np.add, (B.distances(F) for B, F in used)))
+
+    def inner(self, matrices: Sequence[Array]) -> Array:
+        """A(M) without factoring M, which is quicker for few hinges or a full rank."""
+        each = (B.inner(M) for B, M in zip(self.blocks, matrices, strict=True))
+        return _times(self.mixing, reduce(np.add, each))
 
     def adjoint(self, weights: Array) -> list[Array]:
-        pair_weights = self._unmixing @ weights
+        pair_weights = _times(self._transposed, weights)
         return [block.weighted_sum(pair_weights) for block in self.blocks]
 
     def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
-        pair_weights = self.mixing[rows].T @ weights
-        return [block.weighted_sum(pair_weights) for block in self.blocks]
+        return self.take(rows).adjoint(weights)
 
     def magnitude(self, weights: Array) -> list[Array]:
-        pair_weights = weights @ abs(self.mixing)
+        pair_weights = _times(abs(self._transposed), weights)
         return [block.weighted_sum(pair_weights) for block in self.blocks]
 
-    def adjoint_product(self, weights: Array, factors: Sequence[Array]) -> list[Array]:
-        pair_weights = self._unmixing @ weights
-        return [
-            block.weighted_product(pair_weights, factor)
-            for block, factor in zip(self.blocks, factors, strict=True)
-        ]
+    def row_sizes(self) -> Array:
+        """sum_k tr |A_pk|, which bounds each hinge's norm."""
+        return _times(abs(self.mixing), reduce(np.add, (B.traces() for B in self.blocks)))
 
     def linearised(self, factors: Sequence[Array]) -> tuple[Array, Callable[[Array], list[Array]]]:
-        """`forward`, and `adjoint_product` as a function of the weights, from one mapping."""
-        mapped = [B.congruent(F) for B, F in zip(self.blocks, factors, strict=True)]
+        """`forward`, and the G_k F_k as a function of the weights, from one mapping."""
+        each = [B.linearised(F) for B, F in zip(self.blocks, factors, strict=True)]
 
         def products(weights: Array) -> list[Array]:
-            shares = self._unmixing @ weights
-            return [B.mapped_product(shares, Z) for B, Z in zip(self.blocks, mapped, strict=True)]
+            pair_weights = _times(self._transposed, weights)
+            return [product(pair_weights) for _, product in each]
 
-        distances = sum((Z.traces() for Z in mapped if Z.side), np.zeros(self.mixing.shape[1]))
-        return self.mixing @ distances, products
+        return _times(self.mixing, reduce(np.add, (distances for distances, _ in each))), products
+
+    def jacobian(self, factors: Sequence[Array], bases: Sequence[Array] | None = None) -> Array:
+        """Row p holds the A_pk F_k, or the R_k' A_pk F_k: half the derivative of `forward`."""
+        parts = []
+        for k, (block, F) in enumerate(zip(self.blocks, factors, strict=True)):
+            pairs = Differences(block.vectors(slice(None)))
+            left = pairs if bases is None else pairs.congruent(bases[k])
+            right = pairs.congruent(F).samples
+            if self.mixing.ndim == 1:
+                right *= self.mixing[:, None, None]
+            # With one view this is an outer product, for which NumPy's matmul is slow.
+            multiply = np.multiply if right.shape[1] == 1 else np.matmul
+            rows = multiply(left.samples.mT, right).reshape(len(pairs), F.size)
+            parts.append(rows if self.mixing.ndim == 1 else self.mixing @ rows)
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def mixed(self, table: Array) -> Array:
+        """From a table with a row for each pair, that with a row for each hinge."""
+        return self.mixing[:, None] * table if self.mixing.ndim == 1 else self.mixing @ table
+
+    def scaled(self, scales: Array) -> PairHinges:
+        """The operator of the s_p A_pk."""
+        mixing = self.mixing * scales if self.mixing.ndim == 1 else self.mixing * scales[:, None]
+        return PairHinges(self.blocks, mixing if mixing.ndim == 1 else mixing.tocsr())
+
+    def pair_strengths(self) -> Array:
+        """sum_p mixing[p, q]^2 for each pair q."""
+        return _times(self._transposed * self._transposed, np.ones(len(self)))
 
     def congruent(self, bases: Sequence[Array]) -> PairHinges:
         mapped = (block.congruent(T) for block, T in zip(self.blocks, bases, strict=True))
         return PairHinges(tuple(mapped), self.mixing)
 
     def take(self, rows: Indices) -> PairHinges:
-        kept = self.mixing[rows]
-        used, renumbered = kept.indices, np.arange(kept.nnz, dtype=kept.indices.dtype)
-        if not (used[1:] > used[:-1]).all():  # one pair a hinge, in order, needs no sorting
-            used, renumbered = np.unique(used, return_inverse=True)
-        mixing = sparse.csr_array(
-            (kept.data, renumbered, kept.indptr), shape=(len(rows), len(used))
-        )
-        return PairHinges(tuple(block.take(used) for block in self.blocks), mixing)
+        mixing = self.mixing[rows]
+        pairs = rows
+        if mixing.ndim == 2:
+            pairs, renumbered = np.unique(mixing.indices, return_inverse=True)
+            entries = mixing.data, renumbered, mixing.indptr
+            mixing = sparse.csr_array(entries, shape=(len(rows), len(pairs)))
+        return PairHinges(tuple(block.take(pairs) for block in self.blocks), mixing)
 
-    def inner(self, matrices: Sequence[Array]) -> Array:
-        """A(M) without factoring M, which is quicker for few hinges or a full rank."""
-        return self.mixing @ sum(B.inner(M) for B, M in zip(self.blocks, matrices, strict=True))
 
-    def row_sizes(self) -> Array:
-        """sum_k tr |A_pk|, which bounds each hinge's norm."""
-        return abs(self.mixing) @ sum(block.traces() for block in self.blocks)
+def _times(mixing: Any, vector: Array) -> Array:
+    return mixing * vector if mixing.ndim == 1 else mixing @ vector

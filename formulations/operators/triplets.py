@@ -25,7 +25,8 @@ def listed_triplets(views: Sequence[Array], triplets: Indices) -> PairHinges:
     distinct, columns = np.unique(codes.ravel(), return_inverse=True)
     pairs = np.column_stack(np.divmod(distinct, n))
     mixing = incidence_matrix(columns.reshape(count, 2), len(pairs))
-    return PairHinges(tuple(Differences(view[:, None], pairs) for view in views), mixing)
+    blocks = (Differences(view[:, None], pairs, is_centred=True) for view in views)
+    return PairHinges(tuple(blocks), mixing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,37 +100,23 @@ class ClassTriplets(HingeOperator):
         n = len(self.classes)
         laplacian = sparse.csr_array((n, n))
         for part in chunks(len(rows), 1, least=1 << 19):
-            laplacian += _triplet_laplacian(self.triplets(rows[part]), weights[part], -1.0, n)
+            laplacian += _triplet_laplacian(self.triplets(rows[part]), weights[part], n)
         return [symmetrised(view.T @ (laplacian @ view)) for view in self.views]
 
     def adjoint(self, weights: Array) -> list[Array]:
+        used = np.flatnonzero(weights)
+        if len(used) <= len(self) // 50:  # listing a triplet costs as much as 50 in a table
+            return self.adjoint_of(used, weights[used])
         return self._scatters(weights, impostor_sign=-1.0)
 
     def magnitude(self, weights: Array) -> list[Array]:
         return self._scatters(weights, impostor_sign=1.0)
 
-    def adjoint_product(self, weights: Array, factors: Sequence[Array]) -> list[Array]:
-        return self._laplacian_forms(weights, self._mapped(factors), impostor_sign=-1.0)
-
     def _scatters(self, weights: Array, impostor_sign: float) -> list[Array]:
-        return [symmetrised(G) for G in self._laplacian_forms(weights, self.views, impostor_sign)]
-
-    def _laplacian_forms(
-        self, weights: Array, mapped: Sequence[Array], impostor_sign: float
-    ) -> list[Array]:
-        """X_k' L Z_k, for the Laplacian L of the graph that the weighted triplets draw."""
-        points = np.hstack(mapped)
-        if np.count_nonzero(weighted := weights != 0) <= len(self) // 50:
-            used = np.flatnonzero(weighted)
-            laplacian = _triplet_laplacian(
-                self.triplets(used), weights[used], impostor_sign, len(points)
-            )
-            products = laplacian @ points
-        else:
-            near, far = self._dense_products(weights, points)
-            products = near + impostor_sign * far
-        parts = np.hsplit(products, np.cumsum([Z.shape[1] for Z in mapped])[:-1])
-        return [view.T @ part for view, part in zip(self.views, parts, strict=True)]
+        """X_k' L X_k, for the Laplacian L of the graph that the weighted triplets draw."""
+        near, far = self._dense_products(weights, np.hstack(self.views))
+        parts = np.hsplit(near + impostor_sign * far, np.cumsum(self.sides)[:-1])
+        return [symmetrised(view.T @ part) for view, part in zip(self.views, parts, strict=True)]
 
     def _dense_products(self, weights: Array, points: Array) -> tuple[Array, Array]:
         """L Z for the neighbour edges and for the impostor edges."""
@@ -145,9 +132,9 @@ class ClassTriplets(HingeOperator):
         return _laplacian(self.neighbours, strengths, len(points)) @ points, far
 
 
-def _triplet_laplacian(triplets: Indices, weights: Array, sign: float, n: int) -> sparse.csr_array:
+def _triplet_laplacian(triplets: Indices, weights: Array, n: int) -> sparse.csr_array:
     pairs = np.vstack([triplets[:, [0, 1]], triplets[:, [0, 2]]])
-    return _laplacian(pairs, np.r_[weights, sign * weights], n)
+    return _laplacian(pairs, np.r_[weights, -weights], n)
 
 
 def _laplacian(pairs: Indices, strengths: Array, n: int) -> sparse.csr_array:

@@ -17,7 +17,7 @@ LOGISTIC_STEPS = 5  # of Newton's method, from within log 2 of the root
 
 class _Ramp(terms.Ramp, Loss):
     def envelope(self, r: Array, step: Any) -> Array:
-        return np.clip(r / (self._width + step), 0, self._steepest)
+        return (r / (self._width + step)).clip(0, self._steepest)
 
     def curvature(self, r: Array, step: Any) -> Array:
         width = self._width + step

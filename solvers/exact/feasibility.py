@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from cvxmetric.formulations.checks import Mask
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpz_mat
 from cvxmetric.solvers.exact.step import ExactStep, Factored
-from cvxmetric.solvers.hinge.restriction import Mask
 
 ROUNDS = 6  # each adds the pairs that the last one broke
 

@@ -23,7 +23,7 @@ from cvxmetric.solvers.exact.arithmetic import Exact, fmpz_mat
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep, Factored
-from cvxmetric.solvers.hinge.finish import Linearisation
+from cvxmetric.solvers.hinge.polishing import Linearisation
 
 GUARD_BITS = 64  # for the cancellation between a residual and the gap that it leaves
 DAMPING = 1e-8  # as in the float finish; exact residuals bear a lower one

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.checks import Array, Indices, Mask
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.solvers.exact import arithmetic as exact
@@ -18,7 +18,6 @@ from cvxmetric.solvers.exact.enclosure import Enclosure
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.optimum import ExactProblem, central_path, enclose, exactly
 from cvxmetric.solvers.exact.step import ExactStep, Factored
-from cvxmetric.solvers.hinge.restriction import Mask
 
 BITS = 100  # of the optimum: 30 digits
 TIE = exact.rational(1e-12)  # of a threshold or of lam: as near as rounded data can be put to it

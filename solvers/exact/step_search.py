@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.checks import Array, Indices, Mask
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpq, fmpz_mat
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
@@ -16,7 +16,7 @@ from cvxmetric.solvers.exact.feasibility import forced_face, onto_constraints
 from cvxmetric.solvers.exact.step import ExactStep, Factored
 from cvxmetric.solvers.exact.step_path import DenseProgram, Interior, central_path
 from cvxmetric.solvers.exact.work import MOST_WORK, step_work
-from cvxmetric.solvers.hinge.restriction import Mask, smallest
+from cvxmetric.solvers.linalg import smallest
 
 FIRST_STRENGTH = 40  # bits by which a cap exceeds the multiplier of a pair that is alone
 CLEARLY = 1000  # times the gap: a cost that the path will not get rid of

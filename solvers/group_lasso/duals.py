@@ -10,7 +10,7 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.group_lasso.problem import best_on_ray
-from cvxmetric.solvers.group_lasso.bounded import bounded_minimum
+from cvxmetric.solvers.box_qp import bounded_minimum
 from cvxmetric.solvers.group_lasso.rows import Rows
 from cvxmetric.solvers.group_lasso.shrinkage import TINY, lengths
 

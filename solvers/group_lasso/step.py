@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.proof.deadline import checkpoint
-from cvxmetric.solvers.group_lasso.bounded import bounded_minimum, cholesky_of
+from cvxmetric.solvers.box_qp import bounded_minimum, cholesky_of
 from cvxmetric.solvers.group_lasso.ridge import Fit, Ridge
 
 DAMPINGS = (1e-11, 1e-8, 1e-5, 1e-3, 1e-1, 1e1)  # added to a unit diagonal until a step descends

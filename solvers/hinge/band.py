@@ -1,4 +1,8 @@
-"""How first-order methods avoid passes over all hinges: growing samples, then a band."""
+"""How first-order methods choose their working set: on growing samples, then as a band.
+
+A band holds the hinges that the next steps may carry across their kink, as the last move suggests.
+This is the shrinking of solvers for support vector machines (Joachims, 1999).
+"""
 
 from __future__ import annotations
 
@@ -7,30 +11,31 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge.program import HingeProgram
-from cvxmetric.solvers.hinge.restriction import Mask, Restriction, sample_program, smallest
+from cvxmetric.formulations.checks import Array, Mask
+from cvxmetric.solvers.hinge.space import Program
+from cvxmetric.solvers.hinge.working_set import WorkingSet
+from cvxmetric.solvers.linalg import packed_size, smallest
 
 LEAST_KEPT = 400  # hinges: with fewer, NumPy's overhead is all that a step costs
 GROWTH = 8  # of each sample over the last: more stages cost more steps than they save
 FIRST_SAMPLE = 1500  # hinges, or `ROWS_AN_UNKNOWN` if that is more
 ROWS_AN_UNKNOWN = 8  # a smaller sample is mostly fitted by its noise
 WATCHED = 5000  # hinges on which a move is measured
-REACH = 2  # of a band, in units of the last move
+BAND_WIDTH = 2  # to either side of the kink, in units of the last move
 
 
-def unknowns(program: HingeProgram) -> int:
-    return sum(side * (side + 1) // 2 for side in program.operator.sides)
+def unknowns(program: Program) -> int:
+    return packed_size(program.operator.sides)
 
 
-def growing_samples(whole: HingeProgram) -> Iterator[HingeProgram]:
+def growing_samples(whole: Program) -> Iterator[Program]:
     """Random parts of the program that stand for it, the smallest first."""
-    least, count = max(FIRST_SAMPLE, ROWS_AN_UNKNOWN * unknowns(whole)), len(whole.offsets)
-    for k in range(int(math.log(max(count / least, 1), GROWTH)), 0, -1):
-        yield sample_program(whole, count // GROWTH**k)
+    least = max(FIRST_SAMPLE, ROWS_AN_UNKNOWN * unknowns(whole))
+    for k in range(int(math.log(max(len(whole) / least, 1), GROWTH)), 0, -1):
+        yield whole.sample(len(whole) // GROWTH**k)
 
 
-def sampling_error(program: HingeProgram, size: float) -> float:
+def sampling_error(program: Program, size: float) -> float:
     """How far a whitened hinge typically moves from a sample's optimum to that of the whole.
 
     The root is the statistical rate. An optimum of low rank uses about a tenth of the unknowns.
@@ -39,55 +44,46 @@ def sampling_error(program: HingeProgram, size: float) -> float:
 
 
 class Band:
-    """The hinges that the next steps may carry across their kink. The others keep their side.
+    """The choice is a forecast. Each `scan` corrects it, and no bound rests on it."""
 
-    That is a forecast from the last move. Each `survey` corrects it, and no bound rests on it.
-    """
+    def __init__(self, program: Program, factors: Sequence[Array], move: float) -> None:
+        self.program = program
+        self.move = move
+        self.residuals = program.residuals(factors)  # at the last scan
+        self.part: WorkingSet | None = None
 
-    def __init__(self, program: HingeProgram, factors: Sequence[Array], move: float) -> None:
-        self.program, self.move = program, move
-        self.excess = self._excess_at(factors)
-        self.part: Restriction | None = None
-
-    def choose(self, unsettled: Mask | bool = False, fold: bool = True) -> Restriction:
-        """Without `fold`, the active hinges must be among the `unsettled`, which are kept too."""
-        distances, part = np.abs(self.excess), self.part
-        near = distances < REACH * self.move
+    def choose(self, unsettled: Mask | bool = False, aggregate: bool = True) -> WorkingSet:
+        """The `unsettled` hinges are kept too. Without `aggregate`, they must hold the active."""
+        distances = np.abs(self.residuals)
+        near = distances < BAND_WIDTH * self.move
         keep = near | unsettled
         if np.count_nonzero(near) < LEAST_KEPT:
             keep[smallest(distances, LEAST_KEPT)] = True
-        rows, active = np.flatnonzero(keep & (self.program.weights > 0)), (self.excess > 0) & fold
-        if part is None or not np.array_equal(rows, part.rows) or self._strays(self.excess):
-            self.part = part = Restriction.of(self.program, rows, active, part)
+        rows = np.flatnonzero(keep & (self.program.weights > 0))
+        active = self.residuals > 0
+        part = self.part
+        if part is None or not np.array_equal(rows, part.rows) or len(part.violators(active)):
+            self.part = part = WorkingSet.of(self.program, rows, active & aggregate, part)
         return part
 
-    def has_strays(self, factors: Sequence[Array]) -> bool:
-        """Whether a hinge outside has crossed."""
-        is_whole = self.part is None or len(self.part.rows) == len(self.excess)
-        return not is_whole and self._strays(self._excess_at(factors))
-
-    def is_left(self, excess: Array) -> bool:
-        """Whether the band's own hinges, now at this excess, have gone as far as it reaches."""
-        if self.part is None or len(self.part.rows) in (0, len(self.excess)):
+    def has_violators(self, factors: Sequence[Array]) -> bool:
+        """Whether a hinge outside the band has crossed its kink."""
+        if self.part is None or len(self.part) == len(self.program):
             return False
-        stride = len(self.part.rows) // WATCHED + 1
-        before = self.excess[self.part.rows[::stride]]
-        moves = np.abs(excess[:-1:stride] - before)
+        return len(self.part.violators(self.program.residuals(factors) > 0)) > 0
+
+    def is_left(self, residuals: Array) -> bool:
+        """Whether the band's own hinges, now at these residuals, have moved by its width."""
+        if self.part is None or len(self.part) in (0, len(self.program)):
+            return False
+        stride = len(self.part) // WATCHED + 1
+        before = self.residuals[self.part.rows[::stride]]
+        moves = np.abs(residuals[:-1:stride] - before)
         return bool(np.count_nonzero(moves > np.abs(before).max()) > len(moves) / 10)
 
-    def survey(self, factors: Sequence[Array]) -> None:
+    def scan(self, factors: Sequence[Array]) -> None:
         """Look at all hinges again. The move is that which nine in ten stay within."""
-        before, self.excess = self.excess, self._excess_at(factors)
+        before = self.residuals
+        self.residuals = self.program.residuals(factors)
         stride = len(before) // WATCHED + 1
-        self.move = float(np.quantile(np.abs(self.excess[::stride] - before[::stride]), 0.9))
-
-    def objective(self, factors: Sequence[Array]) -> float:
-        """At the point last surveyed."""
-        cost = self.program.linear_cost([F @ F.T for F in factors])
-        return cost + float(self.program.weights @ np.maximum(self.excess, 0))
-
-    def _excess_at(self, factors: Sequence[Array]) -> Array:
-        return self.program.operator.forward(factors) - self.program.offsets
-
-    def _strays(self, excess: Array) -> bool:
-        return self.part is not None and bool(self.part.misplaced(excess).any())
+        self.move = float(np.quantile(np.abs(self.residuals[::stride] - before[::stride]), 0.9))

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.problem import HingeProblem
-from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.solvers.hinge.primal_dual import PrimalDual
+from cvxmetric.solvers.hinge.space import Program
 from cvxmetric.solvers.solver import Request
 from cvxmetric.solvers.threads import FLOPS_AN_ENTRY, blas_threads_for
 
@@ -51,7 +51,7 @@ class Work:
         return math.ceil(max(share * self._visits, LEAST_RECOVERY) / (hinges + STEP_OVERHEAD))
 
 
-def recovered_dual(program: HingeProgram, factors: list[Array], move: float, work: Work) -> Array:
+def recovered_dual(program: Program, factors: list[Array], move: float, work: Work) -> Array:
     """Multipliers for a point whose hinges are within about `move` of the optimum's.
 
     The clear hinges keep their slopes. Primal-dual steps from the point fit the others to the
@@ -59,7 +59,8 @@ def recovered_dual(program: HingeProgram, factors: list[Array], move: float, wor
     belong to the certificate, so their passes are not counted.
     """
     run, request = PrimalDual(program, factors, move=move), work.request
-    ours, best = run.band.objective(factors), None
+    ours = program.objective(factors, run.band.residuals)
+    best = None
     for _ in run.iterate():
         theirs, bound = run.estimates()
         if best is None or bound > best[0]:

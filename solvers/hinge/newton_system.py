@@ -1,28 +1,31 @@
-"""The linear system of an interior-point step, solved on its smaller side."""
+"""The linear system of an interior-point step on a working set, by Cholesky's method.
+
+In the Nesterov-Todd basis, with a positive diagonal D, it is
+
+    X + G(u) = P,    A(X) - D u = q
+
+for symmetric blocks X and one u a hinge. Eliminating u leaves sum d (d + 1) / 2 unknowns, however
+many hinges there are. Eliminating X leaves one unknown a hinge, however large d is. The smaller of
+the two is factorised.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.proof.deadline import checkpoint, chunks
-from cvxmetric.solvers.hinge.restriction import Restriction, smallest
+from cvxmetric.solvers.hinge.working_set import WorkingSet
+from cvxmetric.solvers.linalg import definite_solver, pack, packed_size, smallest, triangle, unpack
 
 LARGEST_SYSTEM = 8000  # unknowns: 0.5 GiB a copy
 ROW_ENTRIES = 1 << 22  # the most that is ever written out as rows at once
-STIFF = 1e5  # |A_p|^2 / D_p
+STIFF = 1e5  # |A_p|^2 / D_p, from which a hinge's term would cost the I five digits
 FEW_STIFF = 500  # a Schur complement of this side costs next to nothing
-
-
-def packed_size(sides: Sequence[int]) -> int:
-    """The free entries of symmetric blocks with these sides."""
-    return sum(side * (side + 1) // 2 for side in sides)
 
 
 def system_size(sides: Sequence[int], hinges: int) -> int:
@@ -30,13 +33,9 @@ def system_size(sides: Sequence[int], hinges: int) -> int:
 
 
 class NewtonSystem:
-    """Solves  X + G(u) = P,  A(X) - D u = q  for symmetric blocks X and one u a hinge.
+    """The factorised system."""
 
-    Eliminating u leaves sum d(d+1)/2 unknowns however many hinges there are. Eliminating X
-    leaves one unknown a hinge however large d is, which is how a working set opens wide blocks.
-    """
-
-    def __init__(self, scaled: Restriction, diagonal: Array) -> None:
+    def __init__(self, scaled: WorkingSet, diagonal: Array) -> None:
         self.scaled, self.diagonal = scaled, diagonal
         by_hinge = system_size(scaled.hinges.sides, len(diagonal)) == len(diagonal)
         self._invert = (_HingeSide if by_hinge else _EntrySide)(scaled, diagonal).invert
@@ -53,17 +52,14 @@ class NewtonSystem:
 class _HingeSide:
     """(A G + D)^-1, from the matrix itself."""
 
-    def __init__(self, scaled: Restriction, diagonal: Array) -> None:
+    def __init__(self, scaled: WorkingSet, diagonal: Array) -> None:
         hinges = scaled.hinges
         checkpoint(len(diagonal) ** 3 / 3)
         matrix = np.empty((len(diagonal),) * 2)
         pairs = sum(_pair_products(block) for block in hinges.blocks)
-        matrix[:-1, :-1] = hinges.mixing @ (hinges.mixing @ pairs).T
+        matrix[:-1, :-1] = hinges.mixed(hinges.mixed(pairs).T)
         matrix[-1] = matrix[:, -1] = scaled.inner(scaled.mean)
-        self.factor = _cholesky(matrix, diagonal)
-
-    def invert(self, right: Array) -> Array:
-        return _cholesky_solve(self.factor, right)
+        self.invert = definite_solver(matrix, diagonal)
 
 
 class _EntrySide:
@@ -73,84 +69,54 @@ class _EntrySide:
     of H and form a small Schur complement.
     """
 
-    def __init__(self, scaled: Restriction, diagonal: Array) -> None:
+    def __init__(self, scaled: WorkingSet, diagonal: Array) -> None:
         self.scaled, last = scaled, _pack(scaled.mean)
-        stiffness = np.append(scaled.hinges.row_sizes() ** 2, last @ last) / diagonal
-        stiff = smallest(-stiffness, max(len(last), FEW_STIFF))
-        self.stiff = stiff[stiffness[stiff] > STIFF]
-        self.compliance = 1 / diagonal
-        self.compliance[self.stiff] = 0
+        ratios = np.append(scaled.hinges.row_sizes() ** 2, last @ last) / diagonal
+        stiff = smallest(-ratios, max(len(last), FEW_STIFF))
+        self.stiff = stiff[ratios[stiff] > STIFF]
+        self.inverse_diagonal = 1 / diagonal
+        self.inverse_diagonal[self.stiff] = 0
 
         matrix = np.zeros((len(last),) * 2)
         size = max(ROW_ENTRIES // len(last), 1)
         for start in range(0, len(diagonal), size):
             checkpoint()
             rows = np.arange(start, min(start + size, len(diagonal)))
-            packed = self._rows(rows) * np.sqrt(self.compliance[rows, None])
+            packed = self._rows(rows) * np.sqrt(self.inverse_diagonal[rows, None])
             matrix += packed.T @ packed
-        self.factor = _cholesky(matrix, np.ones(len(last)))
+        self.solve_entries = definite_solver(matrix, 1.0)
         if len(self.stiff):
             stiff_rows = self._rows(self.stiff)
-            self.stiff_solves = _cholesky_solve(self.factor, stiff_rows.T)
-            self.schur = _cholesky(stiff_rows @ self.stiff_solves, diagonal[self.stiff])
+            self.stiff_solves = self.solve_entries(stiff_rows.T)
+            self.solve_stiff = definite_solver(stiff_rows @ self.stiff_solves, diagonal[self.stiff])
 
     def _rows(self, rows: Indices) -> Array:
-        """Packed A_p for sorted rows, of which the last may be the folded hinge."""
+        """Packed A_p for sorted rows, of which the last may be the aggregated hinge."""
         own = rows[rows < len(self.scaled.hinges)]
         packed = _hinge_rows(self.scaled.hinges.take(own))
         return packed if len(own) == len(rows) else np.vstack([packed, _pack(self.scaled.mean)])
 
     def invert(self, right: Array) -> Array:
-        packed = _pack(self.scaled.adjoint(right * self.compliance))
-        X, u = _cholesky_solve(self.factor, packed), np.zeros_like(right)
+        packed = _pack(self.scaled.adjoint(right * self.inverse_diagonal))
+        X, u = self.solve_entries(packed), np.zeros_like(right)
         if len(self.stiff):
-            u[self.stiff] = _cholesky_solve(
-                self.schur, right[self.stiff] - packed @ self.stiff_solves
-            )
+            u[self.stiff] = self.solve_stiff(right[self.stiff] - packed @ self.stiff_solves)
             X += self.stiff_solves @ u[self.stiff]
         moved = self.scaled.inner(_unpack(X, self.scaled.hinges.sides))
-        return u + (right - moved) * self.compliance
-
-
-def _cholesky(matrix: Array, added: Array) -> Array:
-    """Of matrix + diag(added). Duplicate hinges make that singular in the limit, hence a shift."""
-    checkpoint(len(matrix) ** 3 / 3)
-    diagonal = np.diagonal(matrix) + added
-    for shift in (0.0, 1e-14, 1e-12, 1e-10):
-        np.fill_diagonal(matrix, diagonal * (1 + shift))
-        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            return factor
-    raise np.linalg.LinAlgError("the Newton system is singular")
-
-
-def _cholesky_solve(factor: Array, right: Array) -> Array:
-    return linalg.lapack.dpotrs(factor, right, lower=True)[0]
-
-
-@cache
-def _triangle(side: int) -> tuple[Indices, Array]:
-    """Flat positions of the upper triangle, and weights that make packing an isometry."""
-    i, j = np.triu_indices(side)
-    return i * side + j, np.where(i == j, 1.0, np.sqrt(2))
+        return u + (right - moved) * self.inverse_diagonal
 
 
 def _pack(blocks: Sequence[Array]) -> Array:
-    return np.concatenate([B.take(_triangle(len(B))[0]) * _triangle(len(B))[1] for B in blocks])
+    return np.concatenate([pack(B) for B in blocks])
 
 
 def _unpack(packed: Array, sides: Sequence[int]) -> list[Array]:
-    blocks = []
-    for side in sides:
-        positions, weights = _triangle(side)
-        half = np.zeros((side, side))
-        half.flat[positions], packed = packed[: len(weights)] * weights / 2, packed[len(weights) :]
-        blocks.append(half + half.T)
-    return blocks
+    parts = np.split(packed, np.cumsum([packed_size([side]) for side in sides])[:-1])
+    return list(map(unpack, parts, sides))
 
 
 def _pair_rows(block: Differences) -> Array:
-    positions, weights = _triangle(block.side)
+    positions, weights, _ = triangle(block.side)
     packed = np.empty((len(block), len(positions)))
     for rows in chunks(len(block), block.side**2, least=1):
         vectors = block.vectors(rows)
@@ -162,7 +128,7 @@ def _pair_rows(block: Differences) -> Array:
 
 
 def _hinge_rows(hinges: PairHinges) -> Array:
-    return hinges.mixing @ np.hstack([_pair_rows(block) for block in hinges.blocks])
+    return hinges.mixed(np.hstack([_pair_rows(block) for block in hinges.blocks]))
 
 
 def _pair_products(block: Differences) -> Array:

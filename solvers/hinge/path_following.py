@@ -17,7 +17,7 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import EIGH_FLOPS, symmetrised
 from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.hinge.newton_system import NewtonSystem
-from cvxmetric.solvers.hinge.restriction import Restriction
+from cvxmetric.solvers.hinge.working_set import WorkingSet
 
 MOST_STEPS = 120  # a healthy run takes 10 to 40
 STEP_FLOPS = 60  # times the side cubed: an SVD, four eigenvalue problems and the products
@@ -61,36 +61,36 @@ class Direction(NamedTuple):
     lam: Array
 
 
-def cold_start(program: Restriction) -> Interior:
+def cold_start(program: WorkingSet) -> Interior:
     blocks = [np.eye(len(C)) / len(C) for C in program.costs]
-    excess = program.inner(blocks) - program.offsets
-    # A folded hinge can outweigh all others, and a smaller mu would pin it to the boundary.
-    return _centred(program, blocks, excess, max(1.0, program.weights[-1] * abs(excess[-1])))
+    residuals = program.inner(blocks) - program.offsets
+    # A aggregated hinge can outweigh all others, and a smaller mu would pin it to the boundary.
+    return _centred(program, blocks, residuals, max(1.0, program.weights[-1] * abs(residuals[-1])))
 
 
-def warm_start(program: Restriction, factors: Sequence[Array], lam: Array) -> Interior:
+def warm_start(program: WorkingSet, factors: Sequence[Array], lam: Array) -> Interior:
     """A centred point about as far from the boundary as (factors, lam) is from the optimum."""
-    excess = program.forward(factors) - program.offsets
+    residuals = program.forward(factors) - program.offsets
     checkpoint(EIGH_FLOPS * _cubes(program))
     spectra = [np.linalg.eigh(S) for S in program.slack(lam)]
-    error = program.weights @ np.maximum(excess, 0) - lam @ excess
+    error = program.weights @ np.maximum(residuals, 0) - lam @ residuals
     for F, (e, V) in zip(factors, spectra, strict=True):
         error += np.abs(e) @ np.sum((V.T @ F) ** 2, axis=1) + max(-e[0], 0) * np.sum(F * F)
-    typical = float(program.weights[:-1] @ np.abs(excess[:-1]))
-    mu = max(error, 0.4 * typical, 1e-10) / len(excess)
+    typical = float(program.weights[:-1] @ np.abs(residuals[:-1]))
+    mu = max(error, 0.4 * typical, 1e-10) / len(residuals)
     blocks = [
         F @ F.T + mu * (V / np.maximum(e, max(-e[0], 1e-3 * e[-1], 10 * mu))) @ V.T
         for F, (e, V) in zip(factors, spectra, strict=True)
     ]
-    return _centred(program, blocks, excess, mu)
+    return _centred(program, blocks, residuals, mu)
 
 
-def _centred(program: Restriction, blocks: Sequence[Array], excess: Array, mu: float) -> Interior:
-    """The point with these N_k and over - under = excess that is exactly centred at mu."""
+def _centred(program: WorkingSet, blocks: Sequence[Array], residuals: Array, mu: float) -> Interior:
+    """The point with these N_k and over - under = residuals that is exactly centred at mu."""
     c = program.weights
-    root = np.hypot(2 * mu / c, excess)
-    small = mu / c + 2 * (mu / c) ** 2 / (root + np.abs(excess))
-    under, over = small + np.maximum(-excess, 0), small + np.maximum(excess, 0)
+    root = np.hypot(2 * mu / c, residuals)
+    small = mu / c + 2 * (mu / c) ** 2 / (root + np.abs(residuals))
+    under, over = small + np.maximum(-residuals, 0), small + np.maximum(residuals, 0)
     checkpoint(EIGH_FLOPS * _cubes(program))
     spectra = [np.linalg.eigh(N) for N in blocks]
     scales = [(np.maximum(e, 1e-14 * e[-1]) ** 2 / mu) ** 0.25 for e, _ in spectra]
@@ -99,7 +99,7 @@ def _centred(program: Restriction, blocks: Sequence[Array], excess: Array, mu: f
     return Interior(R, e, under, over, mu / under, mu / over)
 
 
-def follow(program: Restriction, point: Interior) -> Iterator[Interior]:
+def follow(program: WorkingSet, point: Interior) -> Iterator[Interior]:
     """Newton steps along the central path, until rounding stops them."""
     short_steps = 0
     for _ in range(MOST_STEPS):
@@ -115,7 +115,7 @@ def follow(program: Restriction, point: Interior) -> Iterator[Interior]:
             return
 
 
-def _step(program: Restriction, at: Interior) -> tuple[Interior, float]:
+def _step(program: WorkingSet, at: Interior) -> tuple[Interior, float]:
     checkpoint(STEP_FLOPS * _cubes(program))
     scaled = program.congruent(at.R)
     system = NewtonSystem(scaled, at.under / at.lam + at.over / at.upper_slack)
@@ -181,5 +181,5 @@ def _advanced(at: Interior, move: Direction, primal: float, dual: float) -> Inte
     return Interior(Rs, es, under, over, at.lam + dual * move.lam, at.upper_slack - dual * move.lam)
 
 
-def _cubes(program: Restriction) -> int:
+def _cubes(program: WorkingSet) -> int:
     return sum(len(C) ** 3 for C in program.costs)

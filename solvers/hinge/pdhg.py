@@ -1,4 +1,4 @@
-"""The first-order solver of the hinge template that reaches tight gaps."""
+"""PDHG as a solver of hinge programs: `primal_dual.py`'s steps on samples, then on the whole."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.solvers.hinge.band import growing_samples, sampling_error, unknowns
 from cvxmetric.solvers.hinge.first_order import Work, first_order_threads
 from cvxmetric.solvers.hinge.primal_dual import PrimalDual
-from cvxmetric.solvers.hinge.whitening import Whitened, penalties
+from cvxmetric.solvers.hinge.space import Whitened, penalty_weights, require_plain
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 CHECK_EVERY = 50  # steps: a certificate costs about ten of them
@@ -53,9 +53,10 @@ class PDHG(Solver):
         return first_order_threads(problem)
 
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
+        require_plain(problem, self.name)
         with request.building():
             hard = problem.program.hard
-            space = Whitened.of(problem, penalties(problem.narrowed[0], 1e3) if hard else None)
+            space = Whitened.of(problem, 1e3 * penalty_weights(problem) if hard else None)
         whole, move = space.program, math.inf
         work = Work(request, len(whole.offsets))
         factors = [np.zeros((side, 0)) for side in whole.operator.sides]

@@ -1,26 +1,32 @@
-"""Restarted primal-dual hybrid gradient steps on a whitened hinge program."""
+"""The primal-dual hybrid gradient method (Chambolle and Pock, 2011) on a whitened hinge program.
+
+For min over PSD N, max over 0 <= lam <= c, of <C, N> + lam'(A(N) - b), a step is
+
+    N+   = project(N - tau (C + G(lam)))
+    lam+ = clip(lam + sigma (A(2 N+ - N) - b), 0, c)
+
+with one sigma for each hinge. The steps run in Halpern epochs, each on a band of the hinges.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.psd import psd_factor
+from cvxmetric.solvers import halpern
 from cvxmetric.solvers.hinge.band import Band
-from cvxmetric.solvers.hinge.restriction import Restriction, sample_rows
-from cvxmetric.solvers.hinge.whitening import factors_of
-from cvxmetric.solvers.restarts import calls_restart
+from cvxmetric.solvers.hinge.space import Program, sample_rows
+from cvxmetric.solvers.hinge.working_set import WorkingSet
+from cvxmetric.solvers.linalg import joined, largest_eigenvalue, split_like
 
 LOOK_EVERY = 50  # steps between looks for a hinge that crossed outside the band
-REPAIR = (
-    2  # times the whitened slack's lowest eigenvalue: the far pairs, which pay, are half of all
-)
-OVERSHOOT = 3  # N's own way, over the move of a typical hinge
+REPAIR = 2  # times the slack's lowest eigenvalue: the far pairs, which pay, are half of all
+OVERSHOOT = 3  # how far N moves, over the move of a typical hinge
 NORM_SAMPLE = 1000  # hinges, which give the operator's norm to a few percent
 
 
@@ -32,18 +38,23 @@ class PrimalDual:
 
     def __init__(
         self,
-        program: HingeProgram,
+        program: Program,
         factors: list[Array],
         lam: Array | None = None,
         move: float = math.inf,
         hard: bool = False,
         shrink: bool = True,
     ) -> None:
-        self.program, self.factors, self.hard, self.shrink = program, factors, hard, shrink
+        self.program = program
+        self.factors = factors
+        self.hard = hard
+        self.shrink = shrink
         self.band = Band(program, factors, move)
         if lam is None:
-            lam = program.weights * ((self.band.excess > 0) & (move < math.inf))
-        self._restart_lam, self.weight, self.steps = lam, math.nan, 0
+            lam = program.weights * ((self.band.residuals > 0) & (move < math.inf))
+        self._restart_lam = lam  # of the whole program
+        self.weight = math.nan  # sigma over tau, up to the scaling of the rows
+        self.steps = 0
 
     def iterate(self) -> Iterator[float]:
         """Take steps for ever. Each yields the passes over the program that it took."""
@@ -57,10 +68,10 @@ class PrimalDual:
     def estimates(self) -> tuple[float, float]:
         """About the objective, and about the bound once the slack is repaired."""
         part = self.part
-        cost = sum(np.vdot(C @ F, F) for C, F in zip(part.costs, self.factors, strict=True))
-        hinges = part.weights @ np.maximum(self._values - part.offsets, 0)
+        hinges = float(part.weights @ np.maximum(self._values - part.offsets, 0))
         lowest = min(0.0, *(np.linalg.eigvalsh(S)[0] for S in self._slack))
-        return float(cost + hinges), float(REPAIR * lowest - part.offsets @ self.lam)
+        bound = float(REPAIR * lowest - part.offsets @ self.lam)
+        return self.program.factored_cost(self.factors) + hinges, bound
 
     def is_within(self, gap: float) -> bool:
         objective, bound = self.estimates()
@@ -68,15 +79,16 @@ class PrimalDual:
 
     def _choose_hinges(self) -> None:
         """Keep hinges whose multiplier is unsettled or whose kink the next epoch may reach."""
-        before, active = self.band.part, self.band.excess > 0
+        before = self.band.part
+        active = self.band.residuals > 0
         settled = 0.0 if self.hard else self.program.weights * active
         unsettled = (self._restart_lam != settled) | (active & self.hard) | (not self.shrink)
-        self.part = part = self.band.choose(unsettled, fold=not self.hard)
+        self.part = part = self.band.choose(unsettled, aggregate=not self.hard)
         if part is before:
             return
         # Diagonal preconditioning: each hinge's dual step is 1 / |A_p|^2.
-        folded_size = sum(np.abs(np.linalg.eigvalsh(A)).sum() for A in part.mean)
-        sizes = np.append(part.hinges.row_sizes(), folded_size)
+        aggregate_size = sum(np.abs(np.linalg.eigvalsh(A)).sum() for A in part.mean)
+        sizes = np.append(part.hinges.row_sizes(), aggregate_size)
         self._row_steps = 1 / np.maximum(sizes, 1e-6 * (sizes.mean() or 1.0)) ** 2
         self._norm = _operator_norm(part, self._row_steps)
         if math.isnan(self.weight):  # how far lam has to go, over how far N has
@@ -84,77 +96,66 @@ class PrimalDual:
             self.weight = distance / np.clip(OVERSHOOT * self.band.move, 1e-6, 1)
 
     def _epoch(self) -> Iterator[float]:
-        """Halpern steps from the current point, until the fixed-point residual calls a restart."""
-        part, blocks = self.part, len(self.factors)
-        top = np.full_like(part.weights, np.inf) if self.hard else part.weights
-        tau, sigma = 1 / (self._norm * self.weight), self.weight / self._norm * self._row_steps
-        self.lam = np.minimum(part.gather(self._restart_lam), top)
-        self._values, self._slack = part.forward(self.factors), part.slack(self.lam)
-        state = anchor = self._state()
-        first = previous = math.inf
-        share = len(part.rows) / len(self.program.offsets)
-        for k in count(1):
-            lam, values, N, slack = state[0], state[1], state[2:-blocks], state[-blocks:]
-            self.factors = factors_of([B - tau * S for B, S in zip(N, slack, strict=True)])
-            self._values = part.forward(self.factors)
-            rise = self._values - values
-            self._move_lam(np.clip(lam + sigma * (self._values + rise - part.offsets), 0, top))
-            new, moved = self._state(), self.lam - lam
-            squared = _squared_distance(new[2:-blocks], N) / tau + moved @ (moved / sigma)
-            residual = math.sqrt(max(squared - 2 * moved @ rise, 0))
-            first, self.steps = residual if k == 1 else first, self.steps + 1
+        part = self.part
+        self._caps = np.full_like(part.weights, np.inf) if self.hard else part.weights
+        self._tau = 1 / (self._norm * self.weight)
+        self._sigma = self.weight / self._norm * self._row_steps
+        self.lam = first_lam = np.minimum(part.gather(self._restart_lam), self._caps)
+        self._values = part.forward(self.factors)
+        self._slack = part.slack(self.lam)
+        first_blocks = [F @ F.T for F in self.factors]
+        anchor = [self.lam, self._values, *first_blocks, *self._slack]
+
+        share = len(part) / len(self.program)
+        for k in halpern.epoch(self._step, anchor, self.steps):
+            self.steps += 1
             is_looking = k % LOOK_EVERY == 0
             yield share + (share < 1 and (k == 1 or is_looking))
-            if calls_restart(k, self.steps, first, previous, residual):
+            if is_looking and self.band.has_violators(self.factors):
                 break
-            if is_looking and self.band.has_strays(self.factors):
-                break
-            previous, keep = residual, k / (k + 1)
-            state = [
-                keep * (2 * b - a) + (1 - keep) * z
-                for a, b, z in zip(state, new, anchor, strict=True)
-            ]
-        primal = _squared_distance(new[2:-blocks], anchor[2:-blocks])
-        self._rebalance(primal, float((self.lam - anchor[0]) ** 2 @ (1 / self._row_steps)))
+
+        primal = _squared_distance([F @ F.T for F in self.factors], first_blocks)
+        dual = float((self.lam - first_lam) ** 2 @ (1 / self._row_steps))
+        self.weight = halpern.rebalanced(self.weight, primal, dual)
         self._restart_lam = self.multipliers()
-        self.band.survey(self.factors)
+        self.band.scan(self.factors)
 
-    def _state(self) -> list[Array]:
-        """lam, A(N), N and the slack. All are linear in (N, lam), so they are averaged alike."""
-        return [self.lam, self._values, *(F @ F.T for F in self.factors), *self._slack]
-
-    def _move_lam(self, lam: Array) -> None:
-        """Most multipliers stay at a bound, so only their change is summed."""
-        change, self.lam = self.part.adjoint(lam - self.lam), lam
+    def _step(self, z: list[Array]) -> tuple[list[Array], float]:
+        """z holds lam, A(N), the blocks of N and those of the slack."""
+        part = self.part
+        lam, values, *matrices = z
+        N = matrices[: len(self.factors)]
+        slack = matrices[len(self.factors) :]
+        self.factors = [psd_factor(B - self._tau * S) for B, S in zip(N, slack, strict=True)]
+        self._values = part.forward(self.factors)
+        rise = self._values - values
+        new_lam = np.clip(lam + self._sigma * (self._values + rise - part.offsets), 0, self._caps)
+        # Most multipliers stay at a bound, so only their change is summed.
+        change = part.adjoint(new_lam - self.lam)
         self._slack = [S + G for S, G in zip(self._slack, change, strict=True)]
+        self.lam = new_lam
 
-    def _rebalance(self, primal: float, dual: float) -> None:
-        """Move the weight halfway to the ratio of the two distances, which are given squared."""
-        if primal > 0 and dual > 0:
-            self.weight *= np.clip(math.sqrt(dual / primal) / self.weight, 1e-2, 1e2) ** 0.5
-        elif primal > 0 or dual > 0:
-            self.weight *= 3.0 if dual > 0 else 1 / 3
-        self.weight = min(max(self.weight, 1e-15), 1e15)
+        new_N = [F @ F.T for F in self.factors]
+        moved = new_lam - lam
+        squared = _squared_distance(new_N, N) / self._tau + moved @ (moved / self._sigma - 2 * rise)
+        return [new_lam, self._values, *new_N, *self._slack], math.sqrt(max(squared, 0))
 
 
 def _squared_distance(these: Sequence[Array], those: Sequence[Array]) -> float:
     return sum(float(np.sum((A - B) ** 2)) for A, B in zip(these, those, strict=True))
 
 
-def _operator_norm(part: Restriction, row_steps: Array) -> float:
-    """The norm of the row-scaled operator by power iteration, with a safety margin."""
-    if len(part.rows) > NORM_SAMPLE:
-        rows = sample_rows(len(part.rows), NORM_SAMPLE)
-        row_steps = np.append(row_steps[rows] * len(part.rows) / len(rows), row_steps[-1])
+def _operator_norm(part: WorkingSet, row_steps: Array) -> float:
+    """The norm of the row-scaled operator, with a safety margin."""
+    if len(part) > NORM_SAMPLE:
+        rows = sample_rows(len(part), NORM_SAMPLE)
+        row_steps = np.append(row_steps[rows] * len(part) / len(rows), row_steps[-1])
         part = replace(part, hinges=part.hinges.take(rows))
+
+    def product(vector: Array) -> Array:
+        return joined(part.adjoint(row_steps * part.inner(split_like(vector, part.costs))))
+
     noise = np.random.default_rng(0).normal(size=len(row_steps))
     blocks = part.adjoint(noise * np.sqrt(row_steps))
-    blocks = [B / (np.linalg.norm(B) or 1.0) + np.eye(len(B)) for B in blocks]
-    estimate = 0.0
-    for _ in range(50):
-        length = math.hypot(*map(np.linalg.norm, blocks))
-        if length == 0 or abs(length - estimate) <= 1e-3 * length:
-            break
-        estimate = length
-        blocks = part.adjoint(row_steps * part.inner(blocks) / length)
-    return 1.05 * math.sqrt(length) or 1.0
+    start = joined([B / (np.linalg.norm(B) or 1.0) + np.eye(len(B)) for B in blocks])
+    return 1.05 * math.sqrt(largest_eigenvalue(product, start)) or 1.0

@@ -15,10 +15,11 @@ from cvxmetric.formulations.checks import Array, as_number
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
+from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.formulations.problem import flatten
 from cvxmetric.solvers.hinge.band import Band, growing_samples, sampling_error
 from cvxmetric.solvers.hinge.first_order import Work, first_order_threads, recovered_dual
-from cvxmetric.solvers.hinge.whitening import Whitened, factors_of
+from cvxmetric.solvers.hinge.space import Program, Whitened, require_plain
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 EPOCH = 25  # steps on one band
@@ -69,9 +70,9 @@ class Subgradient(Solver):
     def iterates(self, problem: HingeProblem, request: Request) -> Iterator[Iterate]:
         whitened = cache(partial(Whitened.of, problem))
         with request.building():
-            given = require_finite_weights(problem.program, self.name)
-            identities = [np.eye(n) for n in given.operator.sides]
-            space = Whitened(problem, given, identities, 1.0) if self.step else whitened()
+            require_plain(problem, self.name)
+            require_finite_weights(problem.program, self.name)
+            space = Whitened.identity(problem) if self.step else whitened()
         whole, move = space.program, math.inf
         work, path = Work(request, len(whole.offsets)), _Path(whole, self.step, self.shrink)
         if request.x is not None:
@@ -94,32 +95,31 @@ class Subgradient(Solver):
                     factors = whitened().factors(problem.point([F @ F.T for F in factors]))
                 # Short steps hide how far the optimum still is.
                 least = sampling_error(whole, work.hinges)
-                reach = math.inf if self.step else max(path.band.move, least)
-                lam = recovered_dual(whitened().program, factors, reach, work)
+                distance = math.inf if self.step else max(path.band.move, least)
+                lam = recovered_dual(whitened().program, factors, distance, work)
                 yield Candidate(x, lam * whitened().dual_unit)
             else:
                 candidate = partial(space.candidate, path.factors)
                 yield candidate() if is_due and work.pays_for_certificate() else candidate
 
 
-def require_finite_weights(program: HingeProgram, method: str) -> HingeProgram:
+def require_finite_weights(program: HingeProgram, method: str) -> None:
     if program.hard:
         raise ValueError(
             f"the {method} method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
         )
-    return program
 
 
 class _Path:
     """The iterates, and what the step rule remembers of them."""
 
-    def __init__(self, whole: HingeProgram, step: float | None, shrink: bool) -> None:
+    def __init__(self, whole: Program, step: float | None, shrink: bool) -> None:
         self.step, self.shrink = step, shrink and step is None
         self.first_step = FIRST_STEP / max(*whole.operator.sides, LEAST_SIDE) / len(whole.offsets)
         self.factors = [np.eye(n) / (1 if step else math.sqrt(n)) for n in whole.operator.sides]
         self.turns, self.heading = 0, np.zeros(sum(F.size for F in self.factors))
 
-    def on(self, program: HingeProgram, move: float) -> Iterator[float]:
+    def on(self, program: Program, move: float) -> Iterator[float]:
         """Take steps for ever. Each yields the passes over the program that it took."""
         self.band = Band(program, self.factors, move)
         while True:
@@ -127,12 +127,14 @@ class _Path:
             share = len(part.rows) / len(program.offsets)
             slopes, gradient = np.zeros_like(part.weights), list(part.costs)
             for k in range(EPOCH):
-                excess = part.forward(self.factors) - part.offsets
-                before, slopes = slopes, part.weights * (excess >= 0)
+                residuals = part.forward(self.factors) - part.offsets
+                before, slopes = slopes, part.weights * (residuals >= 0)
                 change = part.adjoint(slopes - before)  # few hinges change side in a step
-                self._descend(gradient := [g + G for g, G in zip(gradient, change, strict=True)])
-                if is_last := k == EPOCH - 1 or self.band.is_left(excess):
-                    self.band.survey(self.factors)
+                gradient = [g + G for g, G in zip(gradient, change, strict=True)]
+                self._descend(gradient)
+                is_last = k == EPOCH - 1 or self.band.is_left(residuals)
+                if is_last:
+                    self.band.scan(self.factors)
                 yield share + (share < 1 and k == 0)
                 if is_last:
                     break
@@ -140,6 +142,6 @@ class _Path:
     def _descend(self, gradient: list[Array]) -> None:
         eta = self.step or self.first_step / (1 + self.turns / TURNS_TO_HALVE)
         blocks = [F @ F.T for F in self.factors]
-        self.factors = factors_of([M - eta * g for M, g in zip(blocks, gradient, strict=True)])
+        self.factors = [psd_factor(M - eta * g) for M, g in zip(blocks, gradient, strict=True)]
         heading = flatten([F @ F.T for F in self.factors]) - flatten(blocks)
         self.turns, self.heading = self.turns + bool(self.heading @ heading < 0), heading

@@ -14,7 +14,8 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.operators.differences import incidence_matrix
 from cvxmetric.formulations.operators.psd import symmetrised
-from cvxmetric.solvers.lbfgs import LBFGS, Evaluation, split_like
+from cvxmetric.solvers.lbfgs import LBFGS, Evaluation
+from cvxmetric.solvers.linalg import split_like
 from cvxmetric.solvers.logdet.smoothing import smoothed
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from cvxmetric.formulations.checks import Array, Indices, as_floats, as_number
 from cvxmetric.formulations.problem import Point, flatten
-from cvxmetric.solvers.lbfgs import split_like
+from cvxmetric.solvers.linalg import split_like
 from cvxmetric.solvers.solver import RUNNING
 
 MOST_SWEEPS = 10_000  # of Dykstra's method, which usually needs tens

@@ -12,7 +12,7 @@ from cvxmetric.formulations.operators.psd import psd_factor, symmetrised
 from cvxmetric.formulations.problem import Point
 from cvxmetric.formulations.terms.losses import Hinge
 from cvxmetric.proof.compiled import read_only
-from cvxmetric.solvers.hinge.whitening import Whitened, penalties
+from cvxmetric.solvers.hinge.space import Whitened, penalty_weights
 from cvxmetric.solvers.oracles.base import Oracles, as_point
 
 HARD_STRENGTH = 1e3  # whitening needs finite weights, and this is what PDHG puts in their place
@@ -91,7 +91,7 @@ class WhitenedOracles(HingeOracles):
     """In the variables N_k, where M_k = T_k N_k T_k'."""
 
     def __init__(self, problem: HingeProblem) -> None:
-        finite = penalties(problem.narrowed[0], HARD_STRENGTH) if problem.program.hard else None
+        finite = HARD_STRENGTH * penalty_weights(problem) if problem.program.hard else None
         self._bases = Whitened.of(problem, finite).bases
         super().__init__(problem, problem.program.congruent(self._bases))
 

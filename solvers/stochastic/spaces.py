@@ -17,7 +17,7 @@ from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.formulations.terms.losses import Hinge
 from cvxmetric.solvers.hinge.band import sampling_error
 from cvxmetric.solvers.hinge.first_order import Work, recovered_dual
-from cvxmetric.solvers.hinge.whitening import Whitened
+from cvxmetric.solvers.hinge.space import Whitened
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.solvers.variants.composite import within_domain
 from cvxmetric.solvers.variants.pdhg import CompositePDHG

@@ -13,10 +13,14 @@ from cvxmetric.formulations.group_lasso.problem import LassoVariant
 from cvxmetric.formulations.operators.kernels import Kernels, row_norms
 from cvxmetric.formulations.operators.psd import psd_factor
 from cvxmetric.formulations.terms.penalties import Frobenius, RowNorms, within_lengths
+from cvxmetric.solvers.envelopes import (
+    Cone,
+    PenaltyTerm,
+    RowJacobian,
+    Term,
+)
 from cvxmetric.solvers.solver import Candidate, Request
-from cvxmetric.solvers.variants.blocks import Cone, Penalised
-from cvxmetric.solvers.variants.composite import Block, Composite, within_domain
-from cvxmetric.solvers.variants.jacobians import RowJacobian
+from cvxmetric.solvers.variants.composite import Composite, within_domain
 from cvxmetric.solvers.variants.lasso_system import Columns, newton_direction
 
 FIRST_ROWS = 40  # about the support at a tenth of lam_max
@@ -27,11 +31,11 @@ RIDGE = 5.0  # times its rho, added to the first sigma: a sigma below the curvat
 ROUNDING = 1e-13  # of a correlation: a smaller excess is no reason to enter
 
 
-class Rows(Block):
+class Rows(Term):
     """sum_n limit_n |a^n|."""
 
-    def __init__(self, limits: Array, y: Array, stiffness: float) -> None:
-        self.limits, self.y, self.stiffness = limits, y, stiffness
+    def __init__(self, limits: Array, y: Array, scale: float) -> None:
+        self.limits, self.y, self.scale = limits, y, scale
 
     def multiplier(self, v: Array, sigma: float) -> Array:
         return within_lengths(sigma * v, self.limits)
@@ -39,11 +43,11 @@ class Rows(Block):
     def jacobian(self, v: Array, sigma: float) -> RowJacobian:
         return RowJacobian.at(v, sigma, self.limits)
 
-    def value(self, v: Array) -> float:
-        return float(self.limits @ row_norms(v))
+    def value(self, p: Array) -> float:
+        return float(self.limits @ row_norms(p))
 
 
-class Fit(Block):
+class Fit(Term):
     """sum_m |z - K_m a_m|^2, through all of the kernels or through some of their columns."""
 
     smooth = True
@@ -65,15 +69,15 @@ class Fit(Block):
     def jacobian(self, v: Array, sigma: Any) -> Array:
         return np.asarray(2 / (1 + 2 / sigma))
 
-    def value(self, v: Array) -> float:
-        return float(np.sum((v - self.z) ** 2))
+    def value(self, p: Array) -> float:
+        return float(np.sum((p - self.z) ** 2))
 
 
 class Metric(Cone):
     """Q' diag(a_m) Q is PSD, where Q is an orthonormal basis of one view's doublets."""
 
-    def __init__(self, Q: Array, view: int, shape: tuple[int, int], stiffness: float) -> None:
-        super().__init__(Q.shape[1], stiffness)
+    def __init__(self, Q: Array, view: int, shape: tuple[int, int], scale: float) -> None:
+        super().__init__(Q.shape[1], scale)
         self.Q, self.view, self.shape = Q, view, shape
 
     def forward(self, x: Array) -> Array:
@@ -98,21 +102,21 @@ class LassoForm(Composite):
         # Row norms of the user's join the paper's. Their dual is then a share of the sum's.
         self.merged = [h.rho if type(h) is RowNorms else None for h in problem.penalties]
         self.limits = problem.lam * problem.row_weights + sum(filter(None, self.merged))
-        stiffness = self._column_length() ** 2 / 1000 or 1.0
+        scale = self._column_length() ** 2 / 1000 or 1.0
         self.fit = Fit(self.kernels, problem.z)
         self.penalised = [
-            Penalised(h, np.zeros(shape), stiffness)
+            PenaltyTerm(h, np.zeros(shape), scale)
             for h, rho in zip(problem.penalties, self.merged, strict=True)
             if rho is None
         ]
         self.metrics = [
-            Metric(Q, m, shape, stiffness * (len(Q) / Q.shape[1]) ** 2)
+            Metric(Q, m, shape, scale * (len(Q) / Q.shape[1]) ** 2)
             for m, (Q, _) in enumerate(problem.spans)
             if Q.size
         ]
         ridge = sum(h.rho for h in problem.penalties if type(h) is Frobenius)
-        self.rows = Rows(self.limits, np.zeros(shape), stiffness + RIDGE * ridge / self.first_level)
-        self.blocks = [self.rows, self.fit, *self.penalised, *self.metrics]
+        self.rows = Rows(self.limits, np.zeros(shape), scale + RIDGE * ridge / self.first_level)
+        self.terms = [self.rows, self.fit, *self.penalised, *self.metrics]
         self.fit.y = -2 * problem.residuals(self.x)
         self._begin(request.dual)
         self.columns: Columns | None = None
@@ -120,7 +124,7 @@ class LassoForm(Composite):
             self.columns = Columns(self.kernels, shape)
             remnants = row_norms(self.x) <= 1e-7 * row_norms(self.x).max()
             self.x[remnants] = 0
-            self.rows.y = within_lengths(-self.gradient([b.y for b in self.blocks]), self.limits)
+            self.rows.y = within_lengths(-self.gradient([b.y for b in self.terms]), self.limits)
             self.renew(self.x, [self.x])
             self.fit.operator = self.columns
 
@@ -133,8 +137,8 @@ class LassoForm(Composite):
     def _begin(self, dual: Any) -> None:
         if isinstance(dual, Mapping):
             Zs = zip(dual.get("penalties", ()), self.merged, strict=False)
-            for block, Z in zip(self.penalised, (Z for Z, rho in Zs if rho is None), strict=False):
-                block.y = np.array(Z)
+            for term, Z in zip(self.penalised, (Z for Z, rho in Zs if rho is None), strict=False):
+                term.y = np.array(Z)
 
     def gradient(self, ys: Sequence[Array]) -> Array:
         gradient = super().gradient(ys)
@@ -165,16 +169,16 @@ class LassoForm(Composite):
 
     def _excess(self, outside: Array) -> Array:
         """Give the rows outside their best multipliers. By what share is each row's too short?"""
-        left = -self.kernels.adjoint(self.fit.y) - sum(b.adjoint(b.y) for b in self.blocks[2:])
-        correlations = row_norms(left + sum(block.y for block in self.penalised))
-        for block in self.penalised:
-            if block.penalty.entrywise:
-                step = 0.0 if block.smooth else 1e-9 / block.stiffness  # for a slope at zero
-                Z = block.penalty.subgradient(step * (left + block.y), step)
-                change = outside[:, None] * (Z - block.y)
-                block.y, left = block.y + change, left - change
+        left = -self.kernels.adjoint(self.fit.y) - sum(b.adjoint(b.y) for b in self.terms[2:])
+        correlations = row_norms(left + sum(term.y for term in self.penalised))
+        for term in self.penalised:
+            if term.penalty.entrywise:
+                step = 0.0 if term.smooth else 1e-9 / term.scale  # for a slope at zero
+                Z = term.penalty.subgradient(step * (left + term.y), step)
+                change = outside[:, None] * (Z - term.y)
+                term.y, left = term.y + change, left - change
         self.rows.y = np.where(outside[:, None], within_lengths(left, self.limits), self.rows.y)
-        held = self.limits + sum(row_norms(block.y) for block in self.penalised)
+        held = self.limits + sum(row_norms(term.y) for term in self.penalised)
         return (row_norms(left) - self.limits) / (held + 1e-9 * correlations.max() + 1e-300)
 
     def _support(self, proxes: Sequence[Array]) -> Array:
@@ -187,7 +191,7 @@ class LassoForm(Composite):
         shares = self.rows.y / np.where(self.limits > 0, self.limits, math.inf)[:, None]
         Zs = [next(own).y if rho is None else rho * shares for rho in self.merged]
         factors = [T for _, T in self.problem.spans]
-        for block in self.metrics:
-            factors[block.view] = factors[block.view] @ psd_factor(-block.y)
+        for term in self.metrics:
+            factors[term.view] = factors[term.view] @ psd_factor(-term.y)
         dual = {"theta": -self.fit.y, "penalties": Zs, "factors": factors}
         return Candidate(within_domain(self.problem, A), dual, steps)

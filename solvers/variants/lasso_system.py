@@ -11,8 +11,14 @@ from scipy import linalg
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.kernels import Kernels
 from cvxmetric.proof.deadline import checkpoint, chunks
-from cvxmetric.solvers.variants.jacobians import SpectralJacobian
-from cvxmetric.solvers.variants.linear import cholesky, conjugate_gradients, definite_solver
+from cvxmetric.solvers.envelopes import (
+    SpectralJacobian,
+)
+from cvxmetric.solvers.linalg import (
+    cholesky,
+    conjugate_gradients,
+    definite_solver,
+)
 
 MOST_ENTRIES = 1 << 26  # of the working set's columns and Gram matrices: 512 MiB
 LARGEST_PROBED = 1500  # unknowns, up to which a user's Jacobian is written out

@@ -1,4 +1,16 @@
-"""Exact answers to any variant: Newton steps inside the method of multipliers."""
+"""Exact answers to any variant: the semismooth Newton augmented Lagrangian method.
+
+For min <cost, x> + sum_b F_b(L_b x), a round minimises
+
+    <cost, x> + sum_b e_b(L_b x + y_b / sigma_b) + damping |x - x_old|^2 / 2,
+
+where e_b is the Moreau envelope of F_b, and takes the envelopes' gradients as the next y_b. With
+their generalised Jacobians J_b, a Newton step solves (damping I + sum_b L_b' J_b L_b) d = -gradient
+(Zhao, Sun and Toh, 2010). The PSD cone is one of the terms, so the rank of M does not matter.
+
+An M-step of many pairs begins on thin factors and a working set, in `hinge/multipliers.py`. That
+is many times faster and usually reaches the optimum, but fails on badly scaled data.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +23,21 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.penalised import Penalised
+from cvxmetric.solvers.envelopes import (
+    Term,
+    applied,
+    prox_from,
+)
+from cvxmetric.solvers.hinge.multipliers import Search
+from cvxmetric.solvers.hinge.space import Whitened
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
-from cvxmetric.solvers.variants.composite import Block, Composite, applied, prox_from
-from cvxmetric.solvers.variants.forms import form_of
+from cvxmetric.solvers.variants.composite import Composite
+from cvxmetric.solvers.variants.lasso_form import LassoForm
 from cvxmetric.solvers.variants.lasso_system import OutgrownError
+from cvxmetric.solvers.variants.step_form import StepForm
 
 GROWTH = 5.0  # of a term's sigma in a round: at 10, the longer subproblems cost more than it saves
 INEXACTNESS = 0.1  # Rockafellar's rule: a subproblem's error, as a share of the multipliers' move
@@ -28,6 +49,12 @@ MOST_IDLE = 50  # and with the objective moving: a multiplier can grow by 30 dec
 UNSETTLED = 0.3  # while a working set holds the point back by this much, sigma waits
 FLAT = 0.2  # of its first slope, at which a line search ends
 MOST_TRIALS = 40  # of a line search, which can then span 16 decades
+GOOD_START = 1e-2  # a gap; multipliers from further off may be far too large
+# What the method costs on a whole M, in flops.
+USUAL_STEPS = 30
+STEP_OVERHEAD = 3e7
+PAIR_FLOPS = 30  # for each entry of a pair's matrix
+SMALL_BUDGET = 3e9  # about 5,000 pairs at d = 20; below it, thin factors are no quicker
 
 
 @dataclass(frozen=True)
@@ -48,26 +75,51 @@ class SemismoothNewton(Solver):
 
     def iterates(self, problem: Any, request: Request) -> Generator[Iterate, None, str | None]:
         try:
-            form = form_of(problem, request, newton=True)
+            form: Composite
+            if isinstance(problem, StepVariant):
+                x, dual = yield from _on_thin_factors(problem, request)
+                with request.building():
+                    form = StepForm(problem, x, dual)
+            else:
+                with request.building():
+                    form = LassoForm(problem, request, working_set=True)
             yield from _Run(form, problem.gap_floor).rounds(max(request.tol, 1e-13))
         except OutgrownError as error:
             return str(error)
         return None
 
 
+def _on_thin_factors(
+    problem: StepVariant, request: Request
+) -> Generator[Iterate, None, tuple[Any, Any]]:
+    """Returns the point and the dual from which to go on, should the driver ask for more."""
+    d = problem.d
+    # Thin factors may take as long as the steps on the whole matrix would.
+    budget = USUAL_STEPS * (STEP_OVERHEAD + PAIR_FLOPS * len(problem.pairs) * d**2 + d**5)
+    if budget < SMALL_BUDGET or problem.program.hard:
+        return request.x, request.dual
+    with request.building():
+        search = Search(Whitened.of(problem), request.x, request.dual)
+    yield from search.run(request.tol, lambda: search.flops > budget)
+    if not search.gap < GOOD_START:
+        return request.x, request.dual
+    answer = search.answer(steps=0)
+    return answer.x, answer.dual if problem.penalties else {"pairs": answer.dual}
+
+
 class _Run:
-    """A term's penalty parameter sigma is its level times its stiffness."""
+    """A term's penalty parameter sigma is its level times its scale."""
 
     def __init__(self, form: Composite, gap_floor: float) -> None:
         self.gap_floor = gap_floor
         self._adopt(form)
 
     def _adopt(self, form: Composite) -> None:
-        self.form, self.blocks, self.x = form, form.blocks, form.x
-        self.levels = np.array([math.inf if b.smooth else form.first_level for b in self.blocks])
-        self.proxes = [block.forward(self.x) for block in self.blocks]
+        self.form, self.terms, self.x = form, form.terms, form.x
+        self.levels = np.array([math.inf if b.smooth else form.first_level for b in self.terms])
+        self.proxes = [term.forward(self.x) for term in self.terms]
         self.warm = False  # whether the multipliers are those of a solved subproblem
-        self.damping = DAMPING * form.blocks[0].stiffness
+        self.damping = DAMPING * form.terms[0].scale
 
     def candidate(self, steps: int = 1) -> Candidate:
         return self.form.candidate(self.x, self.proxes, steps)
@@ -76,14 +128,14 @@ class _Run:
         """All errors are estimates of a part of the relative gap, which say when to certify."""
         least, size, idle, still = math.inf, 0.0, 0, 0
         while still < PATIENCE and idle < MOST_IDLE:
-            centres, start = [block.y for block in self.blocks], self.x
-            sigmas = [k * b.stiffness for k, b in zip(self.levels, self.blocks, strict=True)]
+            centres, start = [term.y for term in self.terms], self.x
+            sigmas = [k * b.scale for k, b in zip(self.levels, self.terms, strict=True)]
             solved, gradient = yield from self._minimise(centres, sigmas)
             before, size = size, max(self.form.size(self.x, self.proxes), self.gap_floor) or 1.0
-            errors = np.array(list(map(_infeasibility, self.blocks, centres, sigmas))) / size
-            reach = float(np.linalg.norm(self.x)) / size
-            stationarity = reach * float(np.linalg.norm(gradient))
-            drift = reach * self.damping * float(np.linalg.norm(self.x - start))
+            errors = np.array(list(map(_infeasibility, self.terms, centres, sigmas))) / size
+            length = float(np.linalg.norm(self.x)) / size
+            stationarity = length * float(np.linalg.norm(gradient))
+            drift = length * self.damping * float(np.linalg.norm(self.x - start))
             self.form.tighten(self.x, tol * size)
             x, held = self.form.renew(self.x, self.proxes)
             error = errors.sum() + stationarity + drift + held
@@ -96,13 +148,13 @@ class _Run:
                     dense = [self.proxes[0], *map(np.ones_like, self.proxes[1:])]
                     yield self.form.candidate(self.x, dense, steps=0)
                 # It was not enough. A multiplier that is far too small hides its term's error.
-                lagging |= list(map(_is_growing, self.blocks, centres))
+                lagging |= list(map(_is_growing, self.terms, centres))
             self.x, self.warm = x, solved
             if solved and held < UNSETTLED:
                 self.levels[lagging] *= GROWTH
             elif not solved and stationarity > errors.sum():
                 self.levels /= 2
-            self.damping = max(self.damping / 10, LEAST_DAMPING * self.blocks[0].stiffness)
+            self.damping = max(self.damping / 10, LEAST_DAMPING * self.terms[0].scale)
             if (refitted := self.form.refitted(self.x, self.proxes)) is not None:
                 self._adopt(refitted)
         yield self.candidate(steps=0)
@@ -111,23 +163,23 @@ class _Run:
         self, centres: list[Array], sigmas: list[Any]
     ) -> Generator[Iterate, None, tuple[bool, Array]]:
         """One subproblem. Returns whether it was solved, and its last gradient."""
-        form, blocks, start = self.form, self.blocks, self.x
-        vs = [b.forward(self.x) + y / s for b, y, s in zip(blocks, centres, sigmas, strict=True)]
-        ys = [b.multiplier(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
+        form, terms, start = self.form, self.terms, self.x
+        vs = [b.forward(self.x) + y / s for b, y, s in zip(terms, centres, sigmas, strict=True)]
+        ys = [b.multiplier(v, s) for b, v, s in zip(terms, vs, sigmas, strict=True)]
         gradient = form.gradient(ys)
         for step in range(MOST_STEPS):
             predicts = self.warm and not step
             direction = self._predicted(vs, centres, sigmas) if predicts else None
             if direction is None or not np.vdot(direction, gradient) < 0:
-                jacobians = [b.jacobian(v, s) for b, v, s in zip(blocks, vs, sigmas, strict=True)]
+                jacobians = [b.jacobian(v, s) for b, v, s in zip(terms, vs, sigmas, strict=True)]
                 direction = form.direction(gradient, jacobians, self.damping)
-            moves = [block.forward(direction) for block in blocks]
+            moves = [term.forward(direction) for term in terms]
             length, ys = self._line_search(vs, ys, sigmas, moves, direction, gradient)
             self.x = self.x + length * direction
             vs = [v + length * move for v, move in zip(vs, moves, strict=True)]
             gradient = form.gradient(ys) + self.damping * (self.x - start)
-            for block, y in zip(blocks, ys, strict=True):
-                block.y = y
+            for term, y in zip(terms, ys, strict=True):
+                term.y = y
             self.proxes = list(map(prox_from, vs, ys, sigmas))
             yield self.candidate
             moved = self.damping * np.sum((self.x - start) ** 2) + sum(
@@ -144,10 +196,10 @@ class _Run:
         At x itself a larger sigma overshoots, which hides the kinks that the last round found.
         """
         jacobians, ys = [], []
-        for block, v, prox, y, sigma in zip(
-            self.blocks, vs, self.proxes, centres, sigmas, strict=True
+        for term, v, prox, y, sigma in zip(
+            self.terms, vs, self.proxes, centres, sigmas, strict=True
         ):
-            jacobians.append(J := block.jacobian(base := prox + y / sigma, sigma))
+            jacobians.append(J := term.jacobian(base := prox + y / sigma, sigma))
             ys.append(y + applied(J, v - base))
         return self.form.direction(self.form.gradient(ys), jacobians, self.damping)
 
@@ -162,11 +214,11 @@ class _Run:
     ) -> tuple[float, list[Array]]:
         """A length near the root of the slope, and its multipliers. Values would round it away."""
         decrement = -float(np.vdot(gradient, direction))
-        terms = list(zip(self.blocks, vs, moves, sigmas, strict=True))
+        terms = list(zip(self.terms, vs, moves, sigmas, strict=True))
         low, high, found = (0.0, -decrement), (math.inf, math.inf), (0.0, ys)
         t, rise = 1.0, self.damping * float(np.vdot(direction, direction))
         for _ in range(MOST_TRIALS if decrement > 0 else 0):
-            new = [block.multiplier(v + t * move, sigma) for block, v, move, sigma in terms]
+            new = [term.multiplier(v + t * move, sigma) for term, v, move, sigma in terms]
             changes = (np.vdot(a - b, move) for a, b, move in zip(new, ys, moves, strict=True))
             slope = float(sum(changes)) + t * rise - decrement
             if abs(slope) <= FLAT * decrement or (slope < 0 and t >= 1):
@@ -184,13 +236,13 @@ class _Run:
         return found
 
 
-def _is_growing(block: Block, centre: Array) -> bool:
-    return bool(np.linalg.norm(block.y) > 1.1 * np.linalg.norm(centre))
+def _is_growing(term: Term, centre: Array) -> bool:
+    return bool(np.linalg.norm(term.y) > 1.1 * np.linalg.norm(centre))
 
 
-def _infeasibility(block: Block, centre: Array, sigma: Any) -> float:
+def _infeasibility(term: Term, centre: Array, sigma: Any) -> float:
     """The distance from L x to its prox, at the price of the multiplier."""
-    residual = (block.y - centre) / sigma
+    residual = (term.y - centre) / sigma
     if np.ndim(sigma):
-        return float(np.abs(block.y * residual).sum())
-    return float(np.linalg.norm(block.y) * np.linalg.norm(residual))
+        return float(np.abs(term.y * residual).sum())
+    return float(np.linalg.norm(term.y) * np.linalg.norm(residual))

@@ -1,4 +1,8 @@
-"""A step variant in the whitened variable N, where M = T N T'."""
+"""A step variant as a sum of terms in the whole whitened matrix N, where M = T N T'.
+
+The terms are the PSD cone, the pairs' losses and the penalties. Newton's system in the entries of N
+is factorised where it is small, and solved by conjugate gradients where it is not.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +15,30 @@ import numpy as np
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, symmetrised, whitener
-from cvxmetric.formulations.terms.loss import Loss
+from cvxmetric.proof.deadline import chunks
+from cvxmetric.solvers.envelopes import (
+    Cone,
+    PenaltyTerm,
+    RowJacobian,
+    SpectralJacobian,
+    applied,
+)
+from cvxmetric.solvers.hinge.space import ScaledLoss, with_zeros
+from cvxmetric.solvers.linalg import (
+    conjugate_gradients,
+    definite_solver,
+    pack,
+    triangle,
+    unpack,
+)
 from cvxmetric.solvers.solver import Candidate
-from cvxmetric.solvers.variants.blocks import Cone, Penalised
-from cvxmetric.solvers.variants.composite import Composite, applied, within_domain
-from cvxmetric.solvers.variants.linear import conjugate_gradients, definite_solver
-from cvxmetric.solvers.variants.packed import pack, packed_hessian, unpack
+from cvxmetric.solvers.variants.composite import Composite, within_domain
 from cvxmetric.solvers.variants.step_operator import PairTerm
 
 SAMPLED_PAIRS = 1000  # any basis is exact, so a sample is enough to choose a good one
 STRONGEST = 100.0  # times the trace's price: the most that a first multiplier is expected to be
 HEADROOM = 5.0  # times the multipliers' mean: most are zero, so the others are about this
 FAR = 30.0  # times the median: a longer pair counts in the whitening as one of this length
-REMNANT = 1e-3  # of the largest entry, both in their own units: a larger one is never set to zero
 LARGEST_FACTORED = 900  # unknowns, past which conjugate gradients are quicker
 
 
@@ -43,7 +58,7 @@ class StepForm(Composite):
         views, unit = len(problem.views), problem.violation_unit
         self.offsets, weights = program.offsets[rows], program.weights[rows]
         loss = None if math.isinf(problem.C) else problem.loss
-        self.caps = weights * (1.0 if loss is None else _typical_slope(loss, unit))
+        self.caps = weights * (1.0 if loss is None else ScaledLoss.of(loss, unit).slope)
 
         sample = np.arange(0, len(rows), len(rows) // max(SAMPLED_PAIRS, 10 * d) + 1)
         sampled = pairs.take(sample)
@@ -59,11 +74,11 @@ class StepForm(Composite):
         whitened = pairs.congruent(T)
         self.pairs = PairTerm(whitened, problem.labels[rows] / views, self.offsets, weights, loss)
         sizes = np.maximum(self.pairs.traces / unit, 1)
-        self.pairs.stiffness = expected / unit / sizes**2
+        self.pairs.scale = expected / unit / sizes**2
         self.cost, self.x = T.T @ T, np.zeros((d, d))
-        stiffness = price / float(np.sum(self.cost**2))
-        self.penalised = [Penalised(h, np.zeros((d, d)), stiffness, T) for h in problem.penalties]
-        self.blocks = [Cone(d, price / d), self.pairs, *self.penalised]
+        scale = price / float(np.sum(self.cost**2))
+        self.penalised = [PenaltyTerm(h, np.zeros((d, d)), scale, T) for h in problem.penalties]
+        self.terms = [Cone(d, price / d), self.pairs, *self.penalised]
         self._begin(x, dual)
 
     def _begin(self, x: Array | None, dual: Any) -> None:
@@ -72,10 +87,10 @@ class StepForm(Composite):
             self.x = root @ root.T
         if isinstance(dual, Mapping):
             self.pairs.y = np.asarray(dual["pairs"])[self.rows]
-            for block, Z in zip(self.penalised, dual.get("penalties", ()), strict=False):
-                block.y = np.asarray(Z)
-            slack = psd_factor(self.gradient([block.y for block in self.blocks]))
-            self.blocks[0].y = -slack @ slack.T
+            for term, Z in zip(self.penalised, dual.get("penalties", ()), strict=False):
+                term.y = np.asarray(Z)
+            slack = psd_factor(self.gradient([term.y for term in self.terms]))
+            self.terms[0].y = -slack @ slack.T
 
     def refitted(self, x: Array, proxes: Sequence[Array]) -> StepForm | None:
         """Large multipliers bring small features into play, which the basis has left small."""
@@ -92,8 +107,8 @@ class StepForm(Composite):
         lam[self.rows] = self.pairs.y
         kept = np.all([(p != 0) & (p.T != 0) for p in zeros[2:]], axis=0)
         if zeros[2:] and not kept.all():
-            M = _with_zeros(M, kept, np.sum(self.basis**2, axis=1))
-        dual = {"pairs": lam, "penalties": [block.y for block in self.penalised]}
+            M = with_zeros(M, kept, np.sum(self.basis**2, axis=1))
+        dual = {"pairs": lam, "penalties": [term.y for term in self.penalised]}
         return Candidate(within_domain(self.problem, M), dual, steps)
 
     def tighten(self, x: Array, allowed: float) -> None:
@@ -104,7 +119,7 @@ class StepForm(Composite):
     def direction(self, gradient: Array, jacobians: Sequence[Any], damping: float) -> Array:
         d = len(gradient)
         size = d * (d + 1) // 2
-        terms = list(zip(self.blocks, jacobians, strict=True))
+        terms = list(zip(self.terms, jacobians, strict=True))
         if size > LARGEST_FACTORED:
             return self._iterated(gradient, terms, damping)
         hessian = self.pairs.hessian(jacobians[1])
@@ -130,8 +145,8 @@ class StepForm(Composite):
         spread = (squares.T * weights[:: len(used) // 2000 + 1]) @ squares * (len(used) // 2000 + 1)
         diagonal = damping + cone.ratios + spread / self.pairs.pairs.samples.shape[1]
         probe = symmetrised(np.random.default_rng(0).normal(size=V.shape))
-        for block, J in penalised:
-            image = block.forward(probe)
+        for term, J in penalised:
+            image = term.forward(probe)
             mean = np.vdot(image, applied(J, image)) / np.vdot(image, image)
             lengths = np.sum((self.basis @ V) ** 2, axis=0)
             diagonal += max(mean, 0.0) * np.outer(lengths, lengths)
@@ -140,18 +155,33 @@ class StepForm(Composite):
         )
 
 
-def _with_zeros(M: Array, kept: Array, units: Array) -> Array:
-    """The exact zeros that a penalty's prox has, paid for with a slightly larger diagonal."""
-    sizes = np.abs(M) / np.sqrt(np.outer(units, units))
-    # A feature in large units has entries that matter to the pairs, yet that no penalty can feel.
-    kept = kept | (sizes > REMNANT * sizes.max())
-    kept &= np.outer(np.diagonal(kept), np.diagonal(kept))
-    M, used = M * kept, np.diagonal(kept)
-    if used.any():
-        values = np.linalg.eigvalsh((M / np.sqrt(np.outer(units, units)))[np.ix_(used, used)])
-        M += np.diag(used * units * (max(-values[0], 0.0) + 1e-12 * values[-1]))
-    return M
+def packed_hessian(jacobian: Any, basis: Array) -> Array:
+    """The matrix of the quadratic form D -> <E, J(E)>, where E = basis D basis'."""
+    if isinstance(jacobian, np.ndarray):
+        return _entrywise_hessian(jacobian, basis)
+    if isinstance(jacobian, SpectralJacobian):
+        return _entrywise_hessian(jacobian.ratios, jacobian.vectors.T @ basis)
+    if isinstance(jacobian, RowJacobian):
+        outers = basis[:, :, None] * (jacobian.outer @ basis)[:, None]
+        along = pack(outers + outers.mT) / 2
+        return _entrywise_hessian(jacobian.diagonal, basis) - along.T @ along
+    side = len(basis)
+    hessian = np.eye(side * (side + 1) // 2)
+    for part in chunks(len(hessian), side * side):
+        images = basis @ unpack(hessian[part], side) @ basis.T
+        images = basis.T @ jacobian(images) @ basis
+        hessian[part] = pack(images + images.mT) / 2
+    return hessian
 
 
-def _typical_slope(loss: Loss, unit: float) -> float:
-    return float(np.abs(loss.envelope(np.array([unit, -unit]), 1e-3 * unit)).max()) or 1.0
+def _entrywise_hessian(curvatures: Array, basis: Array) -> Array:
+    """Of sum_ab curvature_ab E_ab^2, from the rows of the symmetric Kronecker product."""
+    positions, weights, _ = triangle(len(basis))
+    i, j = np.divmod(positions, len(basis))
+    roots = np.sqrt((curvatures + curvatures.T)[i, j] / 2) * weights
+    used = np.flatnonzero(roots)
+    first, second = basis[:, i] * (weights / 2), basis[:, j]
+    rows = first[i[used]] * second[j[used]]
+    rows += second[i[used]] * first[j[used]]
+    rows *= roots[used, None]
+    return rows.T @ rows

@@ -11,8 +11,14 @@ from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.proof.deadline import chunks
-from cvxmetric.solvers.variants.composite import Block
-from cvxmetric.solvers.variants.packed import pack, triangle, unpack
+from cvxmetric.solvers.envelopes import (
+    Term,
+)
+from cvxmetric.solvers.linalg import (
+    pack,
+    triangle,
+    unpack,
+)
 
 STORED_ENTRIES = 1 << 26  # 512 MiB
 WIDEST_STORED = 16  # times the views: past this side, a row costs more to read than to compute
@@ -40,7 +46,7 @@ class RunningSum:
         return self.total.copy()
 
 
-class PairTerm(Block):
+class PairTerm(Term):
     """sum_p c_p loss(y_p dist_p - offset_p). Without a loss, none may be above 0."""
 
     def __init__(
@@ -105,5 +111,5 @@ class PairTerm(Block):
             return sigma * (v > self.offsets)
         return self.weights * self.loss.curvature(v - self.offsets, self.weights / sigma)
 
-    def value(self, v: Array) -> float:
-        return 0.0 if self.loss is None else float(self.weights @ self.loss.value(v - self.offsets))
+    def value(self, p: Array) -> float:
+        return 0.0 if self.loss is None else float(self.weights @ self.loss.value(p - self.offsets))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.formulations.problem import flatten
-from cvxmetric.solvers.lbfgs import split_like
+from cvxmetric.solvers.linalg import split_like
 
 KINDS = ["eq4", "doublets", "kernels", "huber", "weighted lasso", "triplets"]
 

@@ -54,7 +54,7 @@ def test_the_operator_and_its_adjoint_are_those_of_the_pair_matrices(
     M += M.T
     assert_allclose(operator.apply([M]), np.tensordot(A, M), atol=1e-11)
     assert_allclose(operator.adjoint(w)[0], np.tensordot(w, A, 1))
-    assert_allclose(operator.adjoint_product(w, [F])[0], np.tensordot(w, A, 1) @ F)
+    assert_allclose(operator.linearised([F])[1](w)[0], np.tensordot(w, A, 1) @ F)
     assert operator.apply([M]) @ w == pytest.approx(np.vdot(M, operator.adjoint(w)[0]))
 
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.hinge import whitening
+from cvxmetric.solvers.hinge import space
 from cvxmetric.solvers.hinge.band import Band, growing_samples
-from cvxmetric.solvers.hinge.whitening import Whitened
+from cvxmetric.solvers.hinge.space import Whitened
 from cvxmetric.solvers.solver import Request
 
 PDHG, Subgradient = cm.solvers.PDHG, cm.solvers.Subgradient
@@ -53,7 +53,7 @@ def test_a_sample_stands_for_the_whole(large):
     (sample,) = growing_samples(whole)
     factors = [np.eye(4) / 2]
     ours, theirs = (
-        Band(program, factors, np.inf).objective(factors) for program in (sample, whole)
+        program.objective(factors, program.residuals(factors)) for program in (sample, whole)
     )
     assert len(sample.offsets) < len(whole.offsets) / 4
     assert ours == pytest.approx(theirs, rel=0.1)
@@ -62,10 +62,10 @@ def test_a_sample_stands_for_the_whole(large):
 def test_a_band_follows_hinges_that_cross_outside_it(large):
     program, near, far = Whitened.of(large[0]).program, [np.eye(4) / 2], [np.eye(4)]
     band = Band(program, near, 0.0)
-    assert band.choose().objective(near) == pytest.approx(band.objective(near))
-    assert (band.has_strays(near), band.has_strays(far)) == (False, True)
-    band.survey(far)
-    assert band.choose().objective(far) == pytest.approx(band.objective(far))
+    assert band.choose().objective(near) == pytest.approx(program.objective(near, band.residuals))
+    assert (band.has_violators(near), band.has_violators(far)) == (False, True)
+    band.scan(far)
+    assert band.choose().objective(far) == pytest.approx(program.objective(far, band.residuals))
 
 
 def test_the_papers_rule_uses_every_pair_from_the_identity(large, pair_matrices):
@@ -92,7 +92,7 @@ def test_no_interior_point_code_runs(make_step, solver):
     finally:
         sys.setprofile(None)
     assert "primal_dual.py" in files
-    exact = ["path_following", "newton_system", "low_rank", "continuation", "finish", "sorting"]
+    exact = ["path_following", "newton_system", "multipliers", "lagrangian", "polishing"]
     assert not files & {f"{name}.py" for name in exact}
 
 
@@ -104,6 +104,6 @@ def test_small_problems_never_load_the_compiler():
 
 
 def test_a_wide_point_that_is_kept_as_a_factor_gets_its_dual(make_step, monkeypatch):
-    monkeypatch.setattr(whitening, "WIDE_SIDE", 2)
+    monkeypatch.setattr(space, "WIDE_SIDE", 2)
     for solver in (Subgradient(step=1e-4), Subgradient(), cm.solvers.StochasticSubgradient()):
         assert run(make_step(), solver, max_iter=30).lower_bound > 0

@@ -1,16 +1,13 @@
 """M-steps of 100,000 pairs and more."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import cvxmetric as cm
-from cvxmetric.solvers.hinge import continuation, interior_point
-from cvxmetric.solvers.hinge.continuation import Continuation
-from cvxmetric.solvers.hinge.restriction import Restriction
-from cvxmetric.solvers.hinge.sorting import Search
-from cvxmetric.solvers.hinge.whitening import Whitened
+from cvxmetric.losses import Hinge, Huber, Logistic, SquaredHinge
+from cvxmetric.penalties import L1, DiagonalCap, Frobenius, RowNorms, SpectralCap
+from cvxmetric.solvers.hinge import interior_point
+from cvxmetric.solvers.variants import newton
 from cvxmetric.validation.instances.from_data import step_from_data
 
 
@@ -19,14 +16,40 @@ def digits():
     return step_from_data(cm.load("handwritten"), 8, 120_000, C=1e-2)
 
 
-def test_smoothing_alone_proves_the_optimum_that_the_working_set_finds(digits, monkeypatch):
+def test_thin_factors_alone_prove_the_optimum_that_path_following_finds(digits, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(interior_point, "_rounds")
-        smoothed = cm.solve(digits)
-    monkeypatch.setattr(interior_point, "SMOOTH_HINGES", np.inf)
-    plain = cm.solve(digits)
-    assert smoothed.status == plain.status == "optimal"
-    assert smoothed.objective == pytest.approx(plain.objective, rel=1e-6)
+        patch.delattr(interior_point, "follow")
+        thin = cm.solve(digits)
+    monkeypatch.setattr(interior_point, "polish", lambda *_: pytest.fail("it needed polishing"))
+    run = interior_point.Search.run
+    monkeypatch.setattr(
+        interior_point.Search, "run", lambda self, tol, _: run(self, tol, lambda: self.gap < 0.1)
+    )
+    followed = cm.solve(digits)
+    assert thin.status == followed.status == "optimal"
+    assert thin.objective == pytest.approx(followed.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalties"),
+    [
+        *((loss, []) for loss in (SquaredHinge(), Huber(0.1), Logistic())),
+        *((Hinge(), [h]) for h in (Frobenius(1), L1(0.3), RowNorms(1))),
+        *((Hinge(), [h]) for h in (SpectralCap(1), DiagonalCap(0.5))),
+    ],
+    ids=str,
+)
+def test_thin_factors_alone_prove_each_variant(digits, loss, penalties, monkeypatch):
+    monkeypatch.delattr(newton, "StepForm")
+    solution = cm.solve(digits.variant(loss, penalties), "newton")
+    assert solution.status == "optimal"
+    assert not cm.certify(digits, solution.x).within(1e-5)  # so the variant is another problem
+
+
+def test_a_variant_that_changes_nothing_takes_the_same_steps(digits):
+    plain, variant = cm.solve(digits), cm.solve(digits.variant())
+    assert (variant.solver, variant.iterations) == (plain.solver, plain.iterations)
+    assert variant.objective == pytest.approx(plain.objective, rel=1e-12)
 
 
 @pytest.mark.slow
@@ -47,19 +70,3 @@ def test_copies_of_few_pairs_are_solved_though_they_share_their_kinks(make_step)
     solution = cm.solve(cm.MetricStep(few.views, pairs, labels, C=1 / copies))
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(cm.solve(few).objective, rel=2e-6)
-
-
-def test_narrowing_a_working_set_equals_restricting_the_whole(make_step):
-    whole, rng = Whitened.of(make_step()).program, np.random.default_rng(0)
-    active, rows, kept = rng.random(60) < 0.5, np.arange(0, 60, 2), np.arange(0, 30, 3)
-    narrowed = Restriction.of(whole, rows, active).narrowed(kept, active[rows])
-    direct, factors = Restriction.of(whole, rows[kept], active), [rng.normal(size=(3, 2))]
-    assert np.array_equal(narrowed.folded, direct.folded)
-    assert narrowed.objective(factors) == pytest.approx(direct.objective(factors))
-
-
-def test_a_sample_on_which_no_step_is_taken_does_not_narrow_the_band(digits, monkeypatch):
-    monkeypatch.setattr(continuation, "SAMPLE_SETTLED", np.inf)
-    search = Search(Whitened.of(digits))
-    list(itertools.takewhile(lambda _: not search.part, Continuation(search, 1e-6).run(None)))
-    assert len(search.part.rows) > len(digits.pairs) / 20

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import cvxmetric as cm
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.hinge.path_following import cold_start, follow
-from cvxmetric.solvers.hinge.restriction import Restriction
-from cvxmetric.solvers.hinge.whitening import Whitened
+from cvxmetric.solvers.hinge.space import Whitened
+from cvxmetric.solvers.hinge.working_set import WorkingSet
 from cvxmetric.solvers.solver import Request
 from cvxmetric.validation.instances.from_data import lasso_from_data, step_from_data
 from cvxmetric.validation.instances.hostile import hostile_step
@@ -113,9 +113,9 @@ def test_a_working_set_gives_the_optimum_of_all_pairs(make_step, solver):
     assert cm.solve(step, solver).objective == pytest.approx(whole.objective, rel=2e-6)
 
 
-def test_a_cold_start_survives_a_fold_that_outweighs_the_working_set():
+def test_a_cold_start_survives_an_aggregate_that_outweighs_the_working_set():
     whole = Whitened.of(cm.planted_step(d=4, pairs=60).problem).program
-    part = Restriction.of(whole, np.arange(40), np.ones(60, dtype=bool))
+    part = WorkingSet.of(whole, np.arange(40), np.ones(60, dtype=bool))
     part = replace(part, weights=np.r_[part.weights[:-1], 1e8])
     *_, end = itertools.islice(follow(part, cold_start(part)), 60)
     assert part.objective(end.factors) == pytest.approx(-part.offsets @ end.lam, rel=1e-6)

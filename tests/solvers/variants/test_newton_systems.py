@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 from own_terms import Nuclear
 
 from cvxmetric.penalties import L1, DiagonalCap, Frobenius, RowNorms, SpectralCap
-from cvxmetric.solvers.variants.jacobians import penalty_jacobian
+from cvxmetric.solvers.envelopes import PenaltyTerm
+from cvxmetric.solvers.linalg import pack, unpack
 from cvxmetric.solvers.variants.lasso_system import _woodbury
-from cvxmetric.solvers.variants.packed import pack, packed_hessian, unpack
+from cvxmetric.solvers.variants.step_form import packed_hessian
 from cvxmetric.solvers.variants.step_operator import RunningSum
 
 PENALTIES = [Frobenius(2), L1(1), RowNorms(3), SpectralCap(1), DiagonalCap(0.1), Nuclear(2)]
@@ -26,7 +27,7 @@ def test_the_hessian_is_the_derivative_of_the_envelopes_gradient(penalty):
 
     derivative = (gradient(1e-6) - gradient(-1e-6)) / 2e-6
     assert np.abs(derivative).max() > 1
-    hessian = packed_hessian(penalty_jacobian(penalty, v, 2.0), basis)
+    hessian = packed_hessian(PenaltyTerm(penalty, v, 1.0).jacobian(v, 2.0), basis)
     assert_allclose(hessian @ move, derivative, atol=1e-4 * np.abs(derivative).max())
 
 

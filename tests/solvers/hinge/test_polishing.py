@@ -5,17 +5,17 @@ import pytest
 
 import cvxmetric as cm
 from cvxmetric.estimators.posing import small_problem
-from cvxmetric.solvers.hinge.finish import MOST_STEPS, finish
-from cvxmetric.solvers.hinge.whitening import Whitened
+from cvxmetric.solvers.hinge.polishing import MOST_STEPS, polish
+from cvxmetric.solvers.hinge.space import Whitened
 from cvxmetric.solvers.solver import Candidate
 from cvxmetric.validation.instances.planted import planted_step
 
 
 def finished(problem, x, dual):
-    """Every iterate of a finish from this answer."""
+    """Every iterate of polishing from this answer."""
     weights = np.minimum(problem.program.weights, 1e3 * dual.max() or 1.0)
     space = Whitened.of(problem, weights)
-    steps = finish(space, space.factors(x), space.multipliers(dual))
+    steps = polish(space, space.factors(x), space.multipliers(dual))
     return [step if isinstance(step, Candidate) else step() for step in steps]
 
 

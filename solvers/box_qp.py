@@ -1,4 +1,8 @@
-"""A convex quadratic over lower bounds: the subproblem of a Newton step."""
+"""Convex quadratics over bounds, min d' H d / 2 - descent' d: the subproblems of Newton steps.
+
+`bounded_minimum` moves many bounds at once, and suits a step whose free rows are still unknown.
+`box_minimum` moves one at a time from a good guess, and keeps the last digits.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,12 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.operators.psd import EPSILON
 from cvxmetric.proof.deadline import checkpoint
 
 PIVOT_ROUNDS = 10  # three usually do, so more mean that it cycles
 ACTIVE_SET_ROWS = 600  # beyond this, moving one row at a time is too slow a fallback
+PIVOT_FLOPS = 2e10  # for all pivots of the active-set method together: about a second
 
 
 def cholesky_of(H: Array, chosen: NDArray[np.bool_]) -> Array | None:
@@ -59,3 +65,38 @@ def _free_rows(
         return np.asarray(nnls(lower.T, target)[0] > 0)
     except (ValueError, RuntimeError):  # not positive definite, or out of iterations
         return guess
+
+
+def box_minimum(
+    H: Array, descent: Array, start: Array, caps: Array, guess: Array
+) -> tuple[Array, Array]:
+    """Minimise d'H d / 2 - descent'd with 0 <= start + d <= caps. Returns start + d, and d.
+
+    A primal active-set method from `guess`. d is kept apart: H magnifies the sum's rounding.
+    """
+    low, high, change = -start, caps - start, guess - start
+    free, scale, flops = (guess > 0) & (guess < caps), np.sqrt(np.diagonal(H)), 0.0
+    for _ in range(4 * len(start)):
+        rows = np.flatnonzero(free)
+        flops += len(rows) ** 3 / 3 + 50 * H.size
+        if len(rows):
+            factor, failed = lapack.dpotrf(H[np.ix_(rows, rows)], lower=True, clean=False)
+            if failed or flops > PIVOT_FLOPS:
+                break
+            step = lapack.dpotrs(factor, (descent - H @ change)[rows], lower=True)[0]
+            bounds = np.where(step < 0, low[rows], high[rows])
+            lengths = np.divide(
+                bounds - change[rows], step, out=np.ones(len(rows)), where=step != 0
+            )
+            first = lengths.argmin()
+            change[rows] += min(lengths[first], 1.0) * step
+            if lengths[first] < 1:
+                change[rows[first]], free[rows[first]] = bounds[first], False
+                continue
+        remaining = descent - H @ change
+        noise = 4 * EPSILON * (1 + scale * (scale @ np.abs(change)))
+        gain = np.where(free, 0.0, np.where(change == low, remaining, -remaining) - noise) / scale
+        if gain.max() <= 0:
+            break
+        free[gain.argmax()] = True
+    return np.where(change == high, caps, np.clip(start + change, 0, caps)), change
