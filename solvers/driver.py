@@ -177,6 +177,8 @@ def certify(
     score = best.offer_point(x)
     with suppress(TimeIsUpError), until(ends if isinstance(problem, ConicProblem) else math.inf):
         _offer_answer(best, score, held if dual is None else dual)
+        if isinstance(problem, ConicProblem) and (held is not None or dual is not None):
+            _offer_a_short_run(best, score, ends)
     given, message = best.dual, ""
     if has_exact_solver(problem) and _needs_a_run(best, score, has_dual=dual is not None):
         message = _add_our_bounds(best, score, ends)
@@ -197,13 +199,20 @@ def _offer_answer(best: Best, score: Score, dual: Dual | None) -> None:
         best.offer_dual(candidate.dual)
 
 
+def _offer_a_short_run(best: Best, score: Score, ends: float) -> None:
+    """Where the multipliers fall short, a run just far enough for a good answer to pass."""
+    if _needs_a_run(best, score, has_dual=True):
+        seconds = max(ends - time.perf_counter(), 0)
+        best.add_run(run(best.problem, tol=TOLERANCE / 10, max_time=seconds))
+
+
 def _needs_a_run(best: Best, score: Score, has_dual: bool) -> bool:
     figures = best.certificate(score).figures()
     if best.bound == math.inf:
         return False
     if isinstance(best.problem._bounded_by, ConicProblem):
         # Multipliers from elsewhere are only a start, so a gap that they leave is not the point's.
-        return figures.width > TOLERANCE / 10 or figures.is_provisional
+        return figures.width > TOLERANCE or figures.is_provisional
     return not has_dual or score.violation != 0
 
 

@@ -79,7 +79,9 @@ def meeting(equations, right, proposal):
     # The kernel rounds each weight to a power of two.
     weights = [exact(w and 2.0 ** np.floor(np.log2(w))) for w in proposal.equations.weights]
     part = fmpq_mat([rows[k] for k in chosen])
-    weighted = fmpq_mat([[v * w * w for v, w in zip(rows[k], weights, strict=True)] for k in chosen])
+    weighted = fmpq_mat(
+        [[v * w * w for v, w in zip(rows[k], weights, strict=True)] for k in chosen]
+    )
     shares = (part * weighted.transpose()).solve(fmpq_mat([missing[k] for k in chosen]))
     return start + weighted.transpose() * shares
 

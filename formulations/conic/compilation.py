@@ -231,7 +231,8 @@ class _Writer:
         for sign, side, registers in zip(sides, constraint.args, (smaller, larger), strict=False):
             if self.tape.is_constant[registers].all():  # a bound of infinity says 1 >= 0 or -1 >= 0
                 value = self.tape.numbers[registers]
-                value = side.value if np.isnan(value).any() else value
+                if np.isnan(value).any() and side.is_constant():
+                    value = side.value
                 value = sign * (value.toarray() if sparse.issparse(value) else value)
                 slacks = np.where(np.isinf(value), np.where(value > 0, ONE, MINUS_ONE), slacks)
         self.tape.require(Kind.NONNEGATIVE, slacks)

@@ -107,7 +107,9 @@ def constraining(form: ConicForm, is_stated: Array, variables: int) -> Array:
     cone_of_row = np.repeat(np.arange(count), form.sizes)
     others = form.A[:, variables:].tocoo()
     order = count + others.shape[1]
-    links = sparse.coo_array((np.ones(others.nnz), (cone_of_row[others.row], count + others.col)), (order, order))
+    links = sparse.coo_array(
+        (np.ones(others.nnz), (cone_of_row[others.row], count + others.col)), (order, order)
+    )
     components = csgraph.connected_components(links, directed=False)[1][cone_of_row]
     is_linked = np.isin(components, components[is_stated])
     is_plain = np.bincount(others.row, minlength=len(form.b)) == 0

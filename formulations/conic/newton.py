@@ -16,16 +16,19 @@ from cvxmetric.formulations.conic.cones.cone import Scaling
 from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.proof.ball import UNIT
 from cvxmetric.proof.deadline import checkpoint, chunks
 
 WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 # The identity block is scaled to this, so that pivoting does not form the normal equations and
 # square the condition number (Bjorck, 1967).
 IDENTITY = 1e-4
-COLUMN_SHIFT, EQUALITY_SHIFT, SCHUR_SHIFT = 1e-16, 1e-18, 1e-15  # for dependent columns and rows
+COLUMN_SHIFT, EQUALITY_SHIFT = 1e-16, 1e-18  # for dependent columns and rows
+REGULARISATION = 1e-9  # without pivoting, rounding errors grow like its inverse
 MOST_REFINEMENTS = 8
 # A solve is poor if it leaves this share of p, and more of its first residual than rounding would.
 POOR, ROUNDING = 1e-2, 1e-13
+REFINED = 1e-11  # of the first residual: if a regularised solve leaves more, pivoting is needed
 QR_ENTRIES, QR_FLOPS = 2e7, 3e10  # of a wide cone's R A: a second or two an iteration
 
 
@@ -56,8 +59,9 @@ class _Wide(NamedTuple):
 class NewtonSystem:
     """Raises LinAlgError unless s and y are strictly inside their cones."""
 
-    def __init__(self, form: ConicForm, s: Array, y: Array) -> None:
+    def __init__(self, form: ConicForm, s: Array, y: Array, pivoting: bool = False) -> None:
         self.form, self.scalings = form, form.scalings(s, y)
+        self.pivoting = pivoting  # it is turned on when a solve needs it
         self._build(by_qr=False)
 
     def _build(self, by_qr: bool) -> None:
@@ -113,11 +117,13 @@ class NewtonSystem:
         for where, block in blocks:
             block *= self.unit[where]
             block *= self.unit[where, None]
+        on_rows = np.where(self.signs, 0.0, -REGULARISATION * IDENTITY)
+        regularisation = np.concatenate([np.full(count, REGULARISATION / IDENTITY), on_rows])
         self.factorisation = Factorisation(
-            matrix[self.kept][:, self.kept],
+            matrix if is_kept.all() else matrix[self.kept][:, self.kept],
             [(np.searchsorted(self.kept, where), block) for where, block in blocks],
-            np.concatenate([np.ones(count, dtype=bool), self.signs == 0])[self.kept],
-            SCHUR_SHIFT,
+            regularisation[self.kept],
+            self.pivoting,
         )
 
     def _units(self, blocks: list[Block], is_kept: Array) -> Array:
@@ -165,9 +171,8 @@ class NewtonSystem:
         units = np.concatenate([self.unit[:count], self.unit[count:][self.signs == 0]])
         dx, w, best = np.zeros(count), np.where(exact, 0.0, q), np.inf
         residual = np.concatenate([form.transposed @ self.multipliers(w) - p, q[exact]])
-        enough = max(
-            POOR * np.linalg.norm(units[:count] * p), ROUNDING * np.linalg.norm(units * residual)
-        )
+        first = float(np.linalg.norm(units * residual))
+        enough = max(POOR * np.linalg.norm(units[:count] * p), ROUNDING * first)
         for refinement in range(MOST_REFINEMENTS):
             change, free = self._solve_reduced(residual[:count], residual[count:])
             new_dx, new_w = dx + change, w - np.where(exact, 0.0, self.scaled(form.A @ change))
@@ -177,13 +182,17 @@ class NewtonSystem:
             size = float(np.linalg.norm(units * residual))
             if size < best or not refinement:
                 dx, w = new_dx, new_w
-            if not size < best / 2:
+            is_slow, best = not size < best / 2, min(best, size)
+            if is_slow or best <= 10 * UNIT * first:
                 break
-            best = size
+        if self.factorisation.is_regularised and not best <= REFINED * first:
+            self.pivoting = True
+            self._build(by_qr=False)
+            return self.solve(p, q)
         if self.may_improve and not best <= enough:
             self._build(by_qr=True)
             return self.solve(p, q)
-        if not np.isfinite(size if best == np.inf else best):
+        if not np.isfinite(best):
             raise np.linalg.LinAlgError("the Newton equations are singular")
         return dx, w
 

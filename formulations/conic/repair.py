@@ -286,7 +286,9 @@ class Repair:
             budget = 0.1 * abs(form.c @ direction)
             for inside in _projections(form, direction, s, 1.0, prices, budget, kept, dual=False):
                 x = np.where(np.abs(inside.vector / form.units[1]) > NOISE, inside.vector, 0.0)
-                for proposal in self._points(inside._replace(vector=x), Ball(form.b), may_round=False):
+                for proposal in self._points(
+                    inside._replace(vector=x), Ball(form.b), may_round=False
+                ):
                     if self.checks.is_ray(proposal):
                         return proposal
         return None

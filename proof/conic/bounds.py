@@ -277,8 +277,12 @@ def _added(first: Array, second: Array) -> Array:
 
 def _shifted(ranges: Range, z: Array) -> Range:
     """The ranges of x - z."""
-    lower = np.where(np.isinf(ranges.lower) | (z == 0), ranges.lower, (Ball(ranges.lower) - z).lower)
-    upper = np.where(np.isinf(ranges.upper) | (z == 0), ranges.upper, (Ball(ranges.upper) - z).upper)
+    lower = np.where(
+        np.isinf(ranges.lower) | (z == 0), ranges.lower, (Ball(ranges.lower) - z).lower
+    )
+    upper = np.where(
+        np.isinf(ranges.upper) | (z == 0), ranges.upper, (Ball(ranges.upper) - z).upper
+    )
     return Range(lower, upper)
 
 

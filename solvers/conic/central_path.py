@@ -85,7 +85,7 @@ def follow(form: ConicForm) -> Iterator[Iterate]:
     with suppress(np.linalg.LinAlgError):
         while True:
             yield here
-            here = _next(here, NewtonSystem(form, here.s, here.y))
+            here = _next(here, NewtonSystem(form, here.s, here.y, pivoting=True))
 
 
 def _start(form: ConicForm) -> Iterate:

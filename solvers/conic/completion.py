@@ -23,7 +23,7 @@ from cvxmetric.proof.conic.evaluation import evaluate
 from cvxmetric.solvers.conic.offers import Offers
 from cvxmetric.solvers.solver import Candidate
 
-TOLERANCE = 1e-9  # that the proofs' margins are chosen for
+FINEST = 1e-9  # of the tolerances that the proofs' margins are chosen for
 MARGIN = 1e-8  # within which a slack counts as being on its cone's boundary
 LARGEST_MISFIT = 1e-6  # of the objective: multipliers that leave a larger gap are not worth a proof
 
@@ -43,9 +43,11 @@ def completed(problem: ConicProblem, point: Point, dual: Any) -> Iterator[Candid
     with suppress(np.linalg.LinAlgError, TooLargeError):
         y = _fitted(problem, x, y) if is_missing.any() else y
         value = form.c @ x + form.offset
-        is_near = abs(form.c @ x + form.b @ y) <= LARGEST_MISFIT * problem.form_unit(value)
-        if is_near or not is_missing.any():
-            yield from Offers(problem, TOLERANCE).answer(x, y)
+        misfit = abs(form.c @ x + form.b @ y) / problem.form_unit(value)
+        if misfit <= LARGEST_MISFIT or not is_missing.any():
+            # The margins add about a fifth to the gap of a whole dual. A fitted one is rougher.
+            tol = LARGEST_MISFIT if is_missing.any() else np.clip(10 * misfit, FINEST, 1e-6)
+            yield from Offers(problem, tol).answer(x, y)
 
 
 @quietly

@@ -153,7 +153,7 @@ def test_an_atom_of_complex_numbers_has_cvxpys_value(name):
     Z = cp.Variable((2, 2), complex=True)
     Z.value = np.array([[1 + 2j, -0.5j], [0.25 - 1j, 2]])
     value = COMPLEX[name](Z)
-    solution = cm.solve(cp.Problem(cp.Minimize(value), [Z == Z.value]))
+    solution = cm.solve(cp.Problem(cp.Minimize(value), [Z.value == Z]))
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(np.real(value.value), rel=1e-9)
 
@@ -190,7 +190,7 @@ def test_an_atom_of_a_geometric_program_has_cvxpys_value(name):
     X = cp.Variable((2, 2), pos=True)
     X.value = np.array([[0.5, 1.25], [2, 0.75]])
     value = GEOMETRIC[name](X)
-    solution = cm.solve(cp.Problem(cp.Minimize(value), [X == X.value]))
+    solution = cm.solve(cp.Problem(cp.Minimize(value), [X.value == X]))
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(value.value, rel=1e-6)
 
