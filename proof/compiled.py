@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -23,7 +23,11 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
     """Sums may be reordered and fused with products. Both keep the usual bounds on rounding."""
     import numba
 
-    return numba.njit(loop, nogil=True, cache=True, fastmath={"reassoc", "contract"})
+    compile_loop = partial(numba.njit, loop, nogil=True, fastmath={"reassoc", "contract"})
+    try:
+        return compile_loop(cache=True)
+    except RuntimeError:  # numba has found no folder that it may write to
+        return compile_loop(cache=False)
 
 
 def shares(rows: slice, count: int) -> list[slice]:

@@ -43,32 +43,40 @@ def definite_solver(matrix: Array, added: Array | float = 0.0) -> Map:
 
 
 def conjugate_gradients(
-    product: Map, precondition: Map, right: Array, share: float = 0.02, limit: int = 300
-) -> Array:
+    product: Map,
+    precondition: Map,
+    right: Array,
+    is_small: Callable[[Array], bool] | None = None,
+    limit: int = 300,
+) -> tuple[Array, bool]:
     """Solve product(x) = right by preconditioned conjugate gradients (Hestenes and Stiefel, 1952).
 
-    It ends when this `share` of the residual is left, or after `limit` products. The defaults
-    suit a Newton step that a line search follows.
+    Returns x, and whether the residual `is_small` within `limit` products. By default a fiftieth
+    of it may be left, which suits a Newton step that a line search follows.
     """
     x = np.zeros_like(right)
     residual = right.copy()
     direction = precondition(residual)
     first = size = float(np.vdot(residual, direction))
     for _ in range(limit):
+        if not size > 0:
+            return x, True
         checkpoint()
         image = product(direction)
         curvature = float(np.vdot(direction, image))
         if not curvature > 0:  # only rounding can bring this about
-            break
+            return (x if x.any() else direction), False
         x += size / curvature * direction
         residual -= size / curvature * image
+        if is_small is not None and is_small(residual):
+            return x, True
         preconditioned = precondition(residual)
         previous = size
         size = float(np.vdot(residual, preconditioned))
-        if size <= share**2 * first:
-            break
+        if is_small is None and size <= first / 50**2:
+            return x, True
         direction = preconditioned + size / previous * direction
-    return x if x.any() else direction
+    return x, False
 
 
 def largest_eigenvalue(product: Map, start: Array) -> float:

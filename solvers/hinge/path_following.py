@@ -1,8 +1,10 @@
-"""Mehrotra's predictor-corrector method with Nesterov-Todd scaling, on a working set.
+"""Mehrotra's predictor-corrector method (1992) with Nesterov-Todd scaling, on a working set.
 
-primal  A(N) - b = over - under,  N PSD,  over, under >= 0
-dual    S = C + G(lam) PSD,  lam + upper_slack = c,  lam, upper_slack >= 0
-centre  N S = mu I,  under lam = mu,  over upper_slack = mu
+It takes Newton steps on these conditions, for falling mu:
+
+    primal  A(N) - b = over - under,  N PSD,  over, under >= 0
+    dual    S = C + G(lam) PSD,  lam + upper_slack = c,  lam, upper_slack >= 0
+    centre  N S = mu I,  under lam = mu,  over upper_slack = mu
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from cvxmetric.formulations.operators.psd import EIGH_FLOPS, symmetrised
 from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.hinge.newton_system import NewtonSystem
 from cvxmetric.solvers.hinge.working_set import WorkingSet
+from cvxmetric.solvers.nesterov_todd import Scaling
 
 MOST_STEPS = 120  # a healthy run takes 10 to 40
 STEP_FLOPS = 60  # times the side cubed: an SVD, four eigenvalue problems and the products
@@ -26,13 +29,9 @@ SHORT_STEP = 1e-3  # three in a row end the run
 
 @dataclass(frozen=True, eq=False)
 class Interior:
-    """A strictly interior point. N_k = R diag(e) R' and R' S_k R = diag(e).
+    """A strictly interior point."""
 
-    Updating R itself keeps the small eigenvalues that forming N and S would lose.
-    """
-
-    R: list[Array]
-    e: list[Array]
+    blocks: list[Scaling]  # the N_k and the S_k
     under: Array
     over: Array
     lam: Array
@@ -40,17 +39,16 @@ class Interior:
 
     @property
     def factors(self) -> list[Array]:
-        return [R * np.sqrt(e) for R, e in zip(self.R, self.e, strict=True)]
+        return [block.factor for block in self.blocks]
 
     @property
     def order(self) -> int:
-        return sum(map(len, self.e)) + 2 * len(self.lam)
+        return sum(len(block.e) for block in self.blocks) + 2 * len(self.lam)
 
     @property
     def complementarity(self) -> float:
-        return float(
-            sum(e @ e for e in self.e) + self.under @ self.lam + self.over @ self.upper_slack
-        )
+        of_blocks = sum(block.e @ block.e for block in self.blocks)
+        return float(of_blocks + self.under @ self.lam + self.over @ self.upper_slack)
 
 
 class Direction(NamedTuple):
@@ -61,50 +59,50 @@ class Direction(NamedTuple):
     lam: Array
 
 
-def cold_start(program: WorkingSet) -> Interior:
-    blocks = [np.eye(len(C)) / len(C) for C in program.costs]
-    residuals = program.inner(blocks) - program.offsets
-    # A aggregated hinge can outweigh all others, and a smaller mu would pin it to the boundary.
-    return _centred(program, blocks, residuals, max(1.0, program.weights[-1] * abs(residuals[-1])))
+def cold_start(part: WorkingSet) -> Interior:
+    blocks = [np.eye(len(C)) / len(C) for C in part.costs]
+    residuals = part.inner(blocks) - part.offsets
+    # An aggregated hinge can outweigh all others, and a smaller mu would pin it to the boundary.
+    return _centred(part, blocks, residuals, max(1.0, part.weights[-1] * abs(residuals[-1])))
 
 
-def warm_start(program: WorkingSet, factors: Sequence[Array], lam: Array) -> Interior:
+def warm_start(part: WorkingSet, factors: Sequence[Array], lam: Array) -> Interior:
     """A centred point about as far from the boundary as (factors, lam) is from the optimum."""
-    residuals = program.forward(factors) - program.offsets
-    checkpoint(EIGH_FLOPS * _cubes(program))
-    spectra = [np.linalg.eigh(S) for S in program.slack(lam)]
-    error = program.weights @ np.maximum(residuals, 0) - lam @ residuals
+    residuals = part.forward(factors) - part.offsets
+    checkpoint(EIGH_FLOPS * _cubes(part))
+    spectra = [np.linalg.eigh(S) for S in part.slack(lam)]
+    error = part.weights @ np.maximum(residuals, 0) - lam @ residuals
     for F, (e, V) in zip(factors, spectra, strict=True):
         error += np.abs(e) @ np.sum((V.T @ F) ** 2, axis=1) + max(-e[0], 0) * np.sum(F * F)
-    typical = float(program.weights[:-1] @ np.abs(residuals[:-1]))
+    typical = float(part.weights[:-1] @ np.abs(residuals[:-1]))
     mu = max(error, 0.4 * typical, 1e-10) / len(residuals)
     blocks = [
         F @ F.T + mu * (V / np.maximum(e, max(-e[0], 1e-3 * e[-1], 10 * mu))) @ V.T
         for F, (e, V) in zip(factors, spectra, strict=True)
     ]
-    return _centred(program, blocks, residuals, mu)
+    return _centred(part, blocks, residuals, mu)
 
 
-def _centred(program: WorkingSet, blocks: Sequence[Array], residuals: Array, mu: float) -> Interior:
+def _centred(part: WorkingSet, blocks: Sequence[Array], residuals: Array, mu: float) -> Interior:
     """The point with these N_k and over - under = residuals that is exactly centred at mu."""
-    c = program.weights
+    c = part.weights
     root = np.hypot(2 * mu / c, residuals)
     small = mu / c + 2 * (mu / c) ** 2 / (root + np.abs(residuals))
     under, over = small + np.maximum(-residuals, 0), small + np.maximum(residuals, 0)
-    checkpoint(EIGH_FLOPS * _cubes(program))
-    spectra = [np.linalg.eigh(N) for N in blocks]
-    scales = [(np.maximum(e, 1e-14 * e[-1]) ** 2 / mu) ** 0.25 for e, _ in spectra]
-    R = [V * scale for (_, V), scale in zip(spectra, scales, strict=True)]
-    e = [np.full(len(N), np.sqrt(mu)) for N in blocks]
-    return Interior(R, e, under, over, mu / under, mu / over)
+    checkpoint(EIGH_FLOPS * _cubes(part))
+    scalings = []
+    for e, V in map(np.linalg.eigh, blocks):
+        scale = (np.maximum(e, 1e-14 * e[-1]) ** 2 / mu) ** 0.25
+        scalings.append(Scaling(V * scale, np.full(len(e), np.sqrt(mu))))
+    return Interior(scalings, under, over, mu / under, mu / over)
 
 
-def follow(program: WorkingSet, point: Interior) -> Iterator[Interior]:
+def follow(part: WorkingSet, point: Interior) -> Iterator[Interior]:
     """Newton steps along the central path, until rounding stops them."""
     short_steps = 0
     for _ in range(MOST_STEPS):
         try:
-            point, length = _step(program, point)
+            point, length = _step(part, point)
         except np.linalg.LinAlgError:
             return
         if not np.isfinite(point.complementarity):
@@ -115,15 +113,17 @@ def follow(program: WorkingSet, point: Interior) -> Iterator[Interior]:
             return
 
 
-def _step(program: WorkingSet, at: Interior) -> tuple[Interior, float]:
-    checkpoint(STEP_FLOPS * _cubes(program))
-    scaled = program.congruent(at.R)
+def _step(part: WorkingSet, at: Interior) -> tuple[Interior, float]:
+    checkpoint(STEP_FLOPS * _cubes(part))
+    bases = [block.R for block in at.blocks]
+    spectra = [block.e for block in at.blocks]
+    scaled = part.congruent(bases)
     system = NewtonSystem(scaled, at.under / at.lam + at.over / at.upper_slack)
-    centres = [np.diag(e) for e in at.e]
-    primal_residual = program.offsets - scaled.inner(centres) + at.over - at.under
+    centres = [np.diag(e) for e in spectra]
+    primal_residual = part.offsets - scaled.inner(centres) + at.over - at.under
     dual_residuals = [
         symmetrised(R.T @ C @ R) + G - E
-        for R, C, G, E in zip(at.R, program.costs, scaled.adjoint(at.lam), centres, strict=True)
+        for R, C, G, E in zip(bases, part.costs, scaled.adjoint(at.lam), centres, strict=True)
     ]
 
     def direction(targets: list[Array], low: Array, high: Array, refinements: int) -> Direction:
@@ -136,6 +136,7 @@ def _step(program: WorkingSet, at: Interior) -> tuple[Interior, float]:
         dunder, dover = (low - at.under * dlam) / at.lam, (high + at.over * dlam) / at.upper_slack
         return Direction(dN, dS, dunder, dover, dlam)
 
+    # The predictor aims at mu = 0. How far it gets sets the corrector's mu.
     low, high = -at.under * at.lam, -at.over * at.upper_slack
     guess = direction([-E for E in centres], low, high, refinements=0)
     primal, dual = _longest_steps(at, guess)
@@ -148,7 +149,7 @@ def _step(program: WorkingSet, at: Interior) -> tuple[Interior, float]:
 
     targets = [
         (2 * np.diag(mu - e * e) - dN @ dS - dS @ dN) / np.add.outer(e, e)
-        for e, dN, dS in zip(at.e, guess.N, guess.S, strict=True)
+        for e, dN, dS in zip(spectra, guess.N, guess.S, strict=True)
     ]
     low, high = low + mu - guess.under * guess.lam, high + mu + guess.over * guess.lam
     move = direction(targets, low, high, refinements=1)
@@ -162,24 +163,23 @@ def _longest_steps(at: Interior, move: Direction) -> tuple[float, float]:
     """How far the primal and the dual can each go before leaving their cones."""
     primal = [(move.under / at.under).min(), (move.over / at.over).min()]
     dual = [(move.lam / at.lam).min(), (-move.lam / at.upper_slack).min()]
-    for e, dN, dS in zip(at.e, move.N, move.S, strict=True):
-        lowest = np.linalg.eigvalsh(np.stack([dN, dS]) / np.sqrt(np.outer(e, e)))[:, 0]
+    for block, dN, dS in zip(at.blocks, move.N, move.S, strict=True):
+        lowest = block.lowest_rates(dN, dS)
         primal.append(lowest[0])
         dual.append(lowest[1])
     return 1 / max(-min(primal), 1e-3), 1 / max(-min(dual), 1e-3)
 
 
 def _advanced(at: Interior, move: Direction, primal: float, dual: float) -> Interior:
-    Rs, es = [], []
-    for R, e, dN, dS in zip(at.R, at.e, move.N, move.S, strict=True):
-        N_root = np.linalg.cholesky(np.diag(e) + primal * dN)
-        S_root = np.linalg.cholesky(np.diag(e) + dual * dS)
-        _, e, Vt = np.linalg.svd(S_root.T @ N_root)
-        Rs.append(R @ N_root @ Vt.T / np.sqrt(e))
-        es.append(e)
-    under, over = at.under + primal * move.under, at.over + primal * move.over
-    return Interior(Rs, es, under, over, at.lam + dual * move.lam, at.upper_slack - dual * move.lam)
+    each = zip(at.blocks, move.N, move.S, strict=True)
+    return Interior(
+        [block.moved(primal * dN, dual * dS) for block, dN, dS in each],
+        at.under + primal * move.under,
+        at.over + primal * move.over,
+        at.lam + dual * move.lam,
+        at.upper_slack - dual * move.lam,
+    )
 
 
-def _cubes(program: WorkingSet) -> int:
-    return sum(len(C) ** 3 for C in program.costs)
+def _cubes(part: WorkingSet) -> int:
+    return sum(len(C) ** 3 for C in part.costs)

@@ -1,4 +1,11 @@
-"""A primal-dual interior-point method for the LogDet template."""
+"""A primal-dual interior-point method for ITML, PMML and LDML.
+
+For min rho sum_k (tr M_k - logdet M_k) + sum_p f_p(d_p), it takes Newton steps on
+
+    M_k S_k = I,    S_k = I + G_k(lam) / rho,    lam_p a slope of f_p at d_p,
+
+with Nesterov-Todd scaling of each (M_k, S_k), and a barrier on the ends of each multiplier's range.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +15,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array, TooLargeError
+from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.operators.psd import symmetrised
 from cvxmetric.solvers.logdet.newton_system import NewtonSystems, ScaledPairs
+from cvxmetric.solvers.nesterov_todd import Scaling
 from cvxmetric.solvers.solver import Candidate, Request, Solver
 
 TO_BOUNDARY = 0.95  # of the way that a step may go
@@ -52,35 +60,12 @@ class LogDetInteriorPoint(Solver):
                 step = path.advance(centring=min(max((1 - step) ** 2, 0.03), 0.8))
             except np.linalg.LinAlgError:
                 return  # rounding has reached the boundary of a cone
-            metrics = [frame.metric() for frame in path.frames]
+            metrics = [scaling.factor @ scaling.factor.T for scaling in path.scalings]
             yield Candidate(problem.point(metrics), problem.labels * path.a)
 
 
-@dataclass(frozen=True, eq=False)
-class _Frame:
-    """The basis R in which M and S are one diagonal: M = R diag(e) R' and R' S R = diag(e)."""
-
-    basis: Array
-    spectrum: Array
-
-    def metric(self) -> Array:
-        factor = self.basis * np.sqrt(self.spectrum)
-        return factor @ factor.T
-
-    def overshoot(self, change: Array) -> float:
-        """1 / t for the step t at which diag(e) + t change turns singular."""
-        root = np.sqrt(self.spectrum)
-        return -float(np.linalg.eigvalsh(change / np.outer(root, root))[0])
-
-    def moved(self, primal: Array, dual: Array) -> _Frame:
-        here = np.diag(self.spectrum)
-        factor = np.linalg.cholesky(here + primal)
-        squares, rotation = np.linalg.eigh(factor.T @ (here + dual) @ factor)
-        return _Frame(self.basis @ (factor @ rotation) / squares**0.25, np.sqrt(squares))
-
-
 class _Path:
-    """The iterate: frames, the multipliers a, and the prices of their two bounds.
+    """The iterate: scalings, the multipliers a, and the prices of their two bounds.
 
     For each pair, y (d - b) = psi(a) - below + side * above, where psi is the slope of the
     conjugate without its barrier, below * a = 0 and above * slack = the barrier's weight.
@@ -95,7 +80,9 @@ class _Path:
         mu = float(np.mean(self.a * distances) + self.loss.values(distances).mean()) / 2
         self.below, self.above = mu / self.a, max(mu, self.barrier.weight) / self.slack
         size = math.sqrt(max(1.0, mu / problem.rho))
-        self.frames = [_Frame(np.eye(n) / math.sqrt(size), np.full(n, size)) for n in problem.sides]
+        self.scalings = [
+            Scaling(np.eye(n) / math.sqrt(size), np.full(n, size)) for n in problem.sides
+        ]
 
     @property
     def complementarity(self) -> float:
@@ -106,20 +93,20 @@ class _Path:
         """Step towards `centring` times the complementarity; return the step's length."""
         y, rho, a, slack = self.problem.labels, self.problem.rho, self.a, self.slack
         mu = centring * self.complementarity
-        barrier_target, frame_target = max(mu, self.barrier.weight), max(1.0, mu / rho)
+        barrier_target, block_target = max(mu, self.barrier.weight), max(1.0, mu / rho)
         # In these units the Hessian of the log-determinants is A A', and d = sqrt(rho) A(M).
         root = math.sqrt(rho)
-        unit = 1 / math.sqrt(root * len(self.frames))
+        unit = 1 / math.sqrt(root * len(self.scalings))
         blocks = [
-            ScaledPairs(block.congruent(unit * frame.basis))
-            for block, frame in zip(self.problem.differences, self.frames, strict=True)
+            ScaledPairs(block.congruent(unit * scaling.R))
+            for block, scaling in zip(self.problem.differences, self.scalings, strict=True)
         ]
-        lags, aims = [], []  # I + G / rho - S, and where M would go if a stood still
-        for block, frame in zip(blocks, self.frames, strict=True):
-            S = frame.basis.T @ frame.basis + symmetrised(block.adjoint(y * a / root))
-            lags.append(S - np.diag(frame.spectrum))
-            aims.append(np.diag(frame_target / frame.spectrum) - lags[-1])
-        distances = root * sum(b.forward(aim) for b, aim in zip(blocks, aims, strict=True))
+        dual_residuals, targets = [], []  # I + G / rho - S, and where M would go if a stood still
+        for block, scaling in zip(blocks, self.scalings, strict=True):
+            S = scaling.R.T @ scaling.R + symmetrised(block.adjoint(y * a / root))
+            dual_residuals.append(S - np.diag(scaling.e))
+            targets.append(np.diag(block_target / scaling.e) - dual_residuals[-1])
+        distances = root * sum(b.forward(target) for b, target in zip(blocks, targets, strict=True))
 
         slope, curvature = self.loss.conjugate_derivatives(a)
         rhs = distances + y * (mu / a - slope - self.barrier.side * barrier_target / slack)
@@ -137,13 +124,17 @@ class _Path:
         ]  # fmt: skip
         overshoot = max(float(np.max(-change / value)) for value, change in scalars)
         moves = []
-        for block, frame, lag, aim in zip(blocks, self.frames, lags, aims, strict=True):
+        for block, scaling, dual_residual, target in zip(
+            blocks, self.scalings, dual_residuals, targets, strict=True
+        ):
             G_change = symmetrised(block.adjoint(lam_change / root))
-            primal, dual = aim - G_change - np.diag(frame.spectrum), lag + G_change
-            overshoot = max(overshoot, frame.overshoot(primal), frame.overshoot(dual))
-            moves.append((frame, primal, dual))
+            primal, dual = target - G_change - np.diag(scaling.e), dual_residual + G_change
+            overshoot = max(overshoot, -scaling.lowest_rates(primal, dual).min())
+            moves.append((scaling, primal, dual))
 
         step = TO_BOUNDARY / max(overshoot, TO_BOUNDARY)
         self.a, self.slack, self.below, self.above = (v + step * change for v, change in scalars)
-        self.frames = [frame.moved(step * primal, step * dual) for frame, primal, dual in moves]
+        self.scalings = [
+            scaling.moved(step * primal, step * dual) for scaling, primal, dual in moves
+        ]
         return step

@@ -1,21 +1,23 @@
-"""The linear system of a Newton step: (A A' + diag(D)) x = rhs, where row p of A is u_p u_p'."""
+"""The linear system of a LogDet interior-point step, by conjugate gradients or Cholesky's method.
+
+It is (A A' + diag(D)) x = rhs, where row p of A is the packed u_p u_p' of every block.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.differences import Differences, incidence_matrix
+from cvxmetric.formulations.operators.moments import features
+from cvxmetric.solvers.linalg import Map, conjugate_gradients, definite_solver, packed_size
 
 LARGEST_FACTOR = 40_000_000  # entries that a direct solve may store
 MOST_PRODUCTS = 1000  # conjugate-gradient steps, when no direct solve fits
 PRODUCT_OVERHEAD = 2e6  # the Python around one block's product, in multiplications
-
-Inverse = Callable[[Array], Array]
+NUDGE = 1e-13  # of the diagonal, for repeated pairs; the iteration removes it
 
 
 class ScaledPairs:
@@ -37,11 +39,6 @@ class ScaledPairs:
         weighted = weights[:, None] * self.vectors
         return self.rows.T @ (weighted if self.edges is None else self.edges.T @ weighted)
 
-    def outer_products(self) -> Array:
-        """This block's columns of A, one for each entry of the upper triangle."""
-        a, b = np.triu_indices(self.vectors.shape[1])
-        return self.vectors[:, a] * self.vectors[:, b] * np.where(a == b, 1.0, math.sqrt(2))
-
 
 class NewtonSystems:
     """Conjugate gradients, until one system costs more than a factorisation would.
@@ -53,7 +50,7 @@ class NewtonSystems:
     def __init__(self, blocks: Sequence[Differences], balanced: bool) -> None:
         self.balanced = balanced
         m, sides = len(blocks[0]), [block.side for block in blocks]
-        entries = sum(n * (n + 1) // 2 for n in sides)
+        entries = packed_size(sides)
         self.by_pairs = m <= 1.5 * entries
         if self.by_pairs:
             stored, work = m * m, m * m * (sum(sides) / 2 + 50 * len(sides)) + m**3 / 6
@@ -86,48 +83,34 @@ class NewtonSystems:
         return self._iterate(product, factor(blocks, diagonal), rhs, allowed, 20)[0]
 
     def _iterate(
-        self, product: Inverse, inverse: Inverse, rhs: Array, allowed: Array, limit: int
+        self, product: Map, inverse: Map, rhs: Array, allowed: Array, limit: int
     ) -> tuple[Array, bool]:
-        x, residual, direction = np.zeros_like(rhs), rhs.copy(), np.zeros_like(rhs)
+        """A constraint on the sum is kept by projecting the residual (Gould and others, 2001)."""
         level = inverse(np.ones_like(rhs)) if self.balanced else None
-        previous = math.inf
-        for _ in range(limit):
-            if level is not None:
-                residual -= level @ residual / level.sum()
-            guess = inverse(residual)
-            size = float(residual @ guess)
-            if not size > 0:
-                return x, True
-            direction = guess + (size / previous) * direction
-            image = product(direction)
-            step, previous = size / float(direction @ image), size
-            x += step * direction
-            residual -= step * image
-            shift = 0.0 if level is None else level @ residual / level.sum()
-            if np.mean(((residual - shift) / allowed) ** 2) <= 1:
-                return x, True
-        return x, False
+
+        def projected(residual: Array) -> Array:
+            return residual if level is None else residual - level @ residual / level.sum()
+
+        def is_small(residual: Array) -> bool:
+            return bool(np.mean((residual / allowed) ** 2) <= 1)
+
+        return conjugate_gradients(
+            lambda x: projected(product(x)), inverse, projected(rhs), is_small, limit
+        )
 
 
-def _cholesky_inverse(matrix: Array) -> Inverse:
-    # Repeated pairs make the matrix singular to rounding; the iteration removes the nudge.
-    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-13
-    factor = linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-    return lambda r: linalg.cho_solve(factor, r, check_finite=False)
-
-
-def _factor_by_pairs(blocks: Sequence[ScaledPairs], diagonal: Array) -> Inverse:
+def _factor_by_pairs(blocks: Sequence[ScaledPairs], diagonal: Array) -> Map:
     matrix = np.diag(diagonal)
     for block in blocks:
         gram = block.vectors @ block.vectors.T
         matrix += np.square(gram, out=gram)
-    return _cholesky_inverse(matrix)
+    return definite_solver(matrix, NUDGE * np.diagonal(matrix))
 
 
-def _factor_by_entries(blocks: Sequence[ScaledPairs], diagonal: Array) -> Inverse:
+def _factor_by_entries(blocks: Sequence[ScaledPairs], diagonal: Array) -> Map:
     """The Woodbury identity. It cancels badly where D is tiny, so D is floored there."""
-    A = np.hstack([block.outer_products() for block in blocks])
+    A = np.hstack([features(block.vectors) for block in blocks])
     root = 1 / np.sqrt(np.maximum(diagonal, 1e-11 * np.vecdot(A, A)))
     A *= root[:, None]
-    inner = _cholesky_inverse(np.eye(A.shape[1]) + A.T @ A)
+    inner = definite_solver(A.T @ A, 1.0)
     return lambda r: root * (root * r - A @ inner((root * r) @ A))

@@ -1,4 +1,7 @@
-"""The LogDet template by L-BFGS, with steps measured relative to the current metric."""
+"""ITML, PMML and LDML by L-BFGS, with steps measured relative to the current metric.
+
+It minimises rho sum_k (tr M_k - logdet M_k) + sum_p f_p(d_p) over factors of the M_k.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.logdet.pair_losses import MarginLoss
 from cvxmetric.formulations.logdet.problem import LogDetProblem
 from cvxmetric.formulations.operators.differences import incidence_matrix
 from cvxmetric.formulations.operators.psd import symmetrised
 from cvxmetric.solvers.lbfgs import LBFGS, Evaluation
 from cvxmetric.solvers.linalg import split_like
-from cvxmetric.solvers.logdet.smoothing import smoothed
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 
 NARROWING = 0.6  # of a kink's rounding, each time the multipliers move
@@ -88,7 +91,7 @@ class _Objective:
             return _State(factors, math.inf, *np.empty((3, 0)))
         blocks = [b.congruent(F) for b, F in zip(problem.differences, factors, strict=True)]
         distances = np.mean([block.traces() for block in blocks], axis=0)
-        loss, lam = smoothed(self.loss, distances, self.centre, self.width)
+        loss, lam = self._smoothed(distances)
         gradient, graph = [], None
         for block, edges, Q in zip(blocks, self.edges, grams, strict=True):
             points = block.samples[:, 0]
@@ -98,6 +101,17 @@ class _Objective:
             G = symmetrised(points.T @ (laplacian @ points))
             gradient.append(2 * (problem.rho * (Q - np.eye(len(Q))) + G).ravel())
         return _State(factors, value + loss, np.concatenate(gradient), distances, lam)
+
+    def _smoothed(self, distances: Array) -> tuple[float, Array]:
+        """The total loss and its slopes. A hinge is replaced by its augmented Lagrangian."""
+        loss = self.loss
+        if not isinstance(loss, MarginLoss):
+            return float(loss.values(distances).sum()), loss.slopes(distances)
+        residuals = loss.arguments(distances)
+        before = loss.labels * self.centre
+        sigma = loss.weight / (self.width * loss.threshold)
+        a = np.clip(before + sigma * residuals, 0, loss.weight)
+        return float(a @ residuals - np.sum((a - before) ** 2) / (2 * sigma)), loss.labels * a
 
     def loss_gap(self, here: _State) -> float:
         """The part of the duality gap that comes from rounding the kinks."""

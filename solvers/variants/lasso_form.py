@@ -28,11 +28,11 @@ GROWTH = 0.6  # rows that may enter in a round, for each row of the support
 LIKE_SIZED = 4.0  # views whose kernels differ by less count as the largest of them
 NEAR = 0.1  # a zero row whose correlation is within this share of its limit stays in the set
 RIDGE = 5.0  # times its rho, added to the first sigma: a sigma below the curvature gains little
-ROUNDING = 1e-13  # of a correlation: a smaller excess is no reason to enter
+ROUNDING = 1e-13  # of a correlation: a smaller violation is no reason to enter
 
 
 class Rows(Term):
-    """sum_n limit_n |a^n|."""
+    """sum_n limit_n |a^n|. An infinite limit holds its row at zero."""
 
     def __init__(self, limits: Array, y: Array, scale: float) -> None:
         self.limits, self.y, self.scale = limits, y, scale
@@ -44,7 +44,7 @@ class Rows(Term):
         return RowJacobian.at(v, sigma, self.limits)
 
     def value(self, p: Array) -> float:
-        return float(self.limits @ row_norms(p))
+        return float(np.where(np.isinf(self.limits), 0.0, self.limits) @ row_norms(p))
 
 
 class Fit(Term):
@@ -101,7 +101,9 @@ class LassoForm(Composite):
         self.x = np.zeros(shape) if request.x is None else np.array(request.x)
         # Row norms of the user's join the paper's. Their dual is then a share of the sum's.
         self.merged = [h.rho if type(h) is RowNorms else None for h in problem.penalties]
-        self.limits = problem.lam * problem.row_weights + sum(filter(None, self.merged))
+        self.is_held = np.isinf(problem.row_weights)
+        limits = problem.lam * np.where(self.is_held, 0.0, problem.row_weights)
+        self.limits = np.where(self.is_held, math.inf, limits + sum(filter(None, self.merged)))
         scale = self._column_length() ** 2 / 1000 or 1.0
         self.fit = Fit(self.kernels, problem.z)
         self.penalised = [
@@ -157,18 +159,18 @@ class LassoForm(Composite):
         assert columns is not None
         outside = np.ones(len(x), dtype=bool)
         outside[columns.rows] = False
-        excess = self._excess(outside)
+        violations = self._violations(outside)
         used = self._support(proxes).any(axis=1) & x.any(axis=1)
         count = max(FIRST_ROWS, int(GROWTH * np.count_nonzero(used)))
-        wanted = np.flatnonzero(outside & (excess > ROUNDING))
-        entering = wanted[np.argsort(-excess[wanted])[:count]]
+        wanted = np.flatnonzero(outside & (violations > ROUNDING))
+        entering = wanted[np.argsort(-violations[wanted])[:count]]
         if len(entering) or not len(columns.rows):
-            staying = used | (~outside & (excess > -NEAR))
+            staying = used | (~outside & (violations > -NEAR))
             columns.choose(np.union1d(np.flatnonzero(staying), entering).astype(np.intp))
-        return columns.masked(x), min(float(excess[wanted].max(initial=0.0)), 1.0)
+        return columns.masked(x), min(float(violations[wanted].max(initial=0.0)), 1.0)
 
-    def _excess(self, outside: Array) -> Array:
-        """Give the rows outside their best multipliers. By what share is each row's too short?"""
+    def _violations(self, outside: Array) -> Array:
+        """Give the rows outside their best multipliers. Returns each row's relative violation."""
         left = -self.kernels.adjoint(self.fit.y) - sum(b.adjoint(b.y) for b in self.terms[2:])
         correlations = row_norms(left + sum(term.y for term in self.penalised))
         for term in self.penalised:
@@ -178,8 +180,10 @@ class LassoForm(Composite):
                 change = outside[:, None] * (Z - term.y)
                 term.y, left = term.y + change, left - change
         self.rows.y = np.where(outside[:, None], within_lengths(left, self.limits), self.rows.y)
-        held = self.limits + sum(row_norms(term.y) for term in self.penalised)
-        return (row_norms(left) - self.limits) / (held + 1e-9 * correlations.max() + 1e-300)
+        limits = np.where(self.is_held, 0.0, self.limits)
+        units = limits + sum(row_norms(term.y) for term in self.penalised)
+        violations = (row_norms(left) - limits) / (units + 1e-9 * correlations.max() + 1e-300)
+        return np.where(self.is_held, -math.inf, violations)
 
     def _support(self, proxes: Sequence[Array]) -> Array:
         """The entries that neither the row norms nor a penalty has set to zero."""

@@ -86,7 +86,8 @@ def newton_direction(
         return own + sum(J(columns.spread(D))[..., rows, :].mT for J in probed)
 
     if right.size > LARGEST_PROBED:
-        return columns.spread(conjugate_gradients(product, _woodbury(blocks.copy(), outer), right))
+        direction, _ = conjugate_gradients(product, _woodbury(blocks.copy(), outer), right)
+        return columns.spread(direction)
     hessian = np.eye(right.size)
     for part in chunks(right.size, gradient.size):
         hessian[part] = product(hessian[part].reshape(-1, *right.shape)).reshape(-1, right.size)

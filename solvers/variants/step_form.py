@@ -150,9 +150,10 @@ class StepForm(Composite):
             mean = np.vdot(image, applied(J, image)) / np.vdot(image, image)
             lengths = np.sum((self.basis @ V) ** 2, axis=0)
             diagonal += max(mean, 0.0) * np.outer(lengths, lengths)
-        return symmetrised(
-            conjugate_gradients(product, lambda R: V @ (V.T @ R @ V / diagonal) @ V.T, -gradient)
+        direction, _ = conjugate_gradients(
+            product, lambda R: V @ (V.T @ R @ V / diagonal) @ V.T, -gradient
         )
+        return symmetrised(direction)
 
 
 def packed_hessian(jacobian: Any, basis: Array) -> Array:

@@ -90,6 +90,13 @@ class TestHardConstraints:
         assert lam @ np.where(step.labels > 0, -0.5, 1.5) > 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("mu", "status"), [(0.5, "infeasible"), (1.0, "optimal")])
+def test_hard_constraints_on_few_wide_samples_are_proved(shared_data, mu, status):
+    step = step_from_data(cm.load(shared_data / "nutrimouse.npz"), 80, 1000, mu=mu, C=math.inf)
+    assert cm.solve(step, max_iter=400).status == status
+
+
 def test_the_proof_names_the_pairs_that_conflict():
     view = [[0, 0], [1, 0], [0, 1]]
     step = cm.MetricStep([view], [[0, 2], [0, 1], [1, 0]], [-1, 1, -1], C=math.inf)

@@ -8,7 +8,6 @@ from scipy.special import expit
 import cvxmetric as cm
 from cvxmetric.solvers.logdet import newton_system
 from cvxmetric.solvers.logdet.relative import _Objective
-from cvxmetric.solvers.logdet.smoothing import smoothed
 
 # A similar pair with the difference (1, 0) and a dissimilar one with (1, 1): the matrix of the two
 # is not symmetric. Each case picks its lam, so that M = (I + sum_p lam_p z_p z_p' / rho)^-1, and
@@ -87,8 +86,8 @@ def test_a_rounded_hinge_lies_below_the_hinge_and_meets_it_at_its_own_slopes():
     problem = random_problem("PMML")
     loss, distances = problem.loss, problem.distances(problem.initial_point())
     hinges, slopes = loss.values(distances).sum(), loss.slopes(distances)
-    assert smoothed(loss, distances, 0 * slopes, 1.0)[0] < hinges
-    value, renewed = smoothed(loss, distances, slopes, 1.0)
+    assert _Objective(problem, None)._smoothed(distances)[0] < hinges
+    value, renewed = _Objective(problem, slopes)._smoothed(distances)
     assert value == pytest.approx(hinges)
     assert_allclose(renewed, slopes)
 

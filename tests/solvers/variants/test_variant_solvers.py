@@ -1,7 +1,7 @@
 """Every loss with every penalty, by every solver."""
 
 import math
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from own_terms import LogDet, Nonnegative, Nuclear, Pinball, small_lasso, small_
 import cvxmetric as cm
 from cvxmetric.losses import Hinge, Huber, Logistic, SquaredHinge
 from cvxmetric.penalties import L1, DiagonalCap, Frobenius, RowNorms, SpectralCap
+from cvxmetric.solvers.variants.newton import SemismoothNewton
 
 LOSSES = [Hinge(), SquaredHinge(), Huber(0.3), Logistic()]
 FINITE = [Frobenius(0.1), L1(0.1), RowNorms(0.1)]
@@ -140,3 +141,42 @@ def test_a_working_set_that_outgrows_memory_says_so(monkeypatch):
     monkeypatch.setattr("cvxmetric.solvers.variants.lasso_system.MOST_ENTRIES", 100)
     with pytest.warns(cm.ConvergenceWarning, match="raise lam"):
         assert cm.solve(small_lasso().variant(), "newton").status == "stalled"
+
+
+@pytest.mark.parametrize("solver", ["newton", "pdhg", "clarabel"])
+@pytest.mark.parametrize("penalties", [[], [L1(0.1)], [RowNorms(0.1)]], ids=str)
+def test_rows_of_infinite_weight_are_zero(penalties, solver):
+    lasso = small_lasso()
+    is_held = cm.solve(lasso).x.any(axis=1) & (np.arange(24) % 2 == 0)
+    held = cm.solve(lasso.variant(penalties, np.where(is_held, np.inf, 1.0)), solver)
+    # A finite weight that no correlation reaches has the same optimum.
+    heavy = cm.solve(lasso.variant(penalties, np.where(is_held, 1e3, 1.0)))
+    assert is_held.any()
+    assert held.status == "optimal"
+    assert not held.x[is_held].any()
+    assert held.objective == pytest.approx(heavy.objective, rel=2e-6)
+
+
+def test_with_every_weight_infinite_the_answer_is_zero():
+    solution = cm.solve(small_lasso().variant(weights=np.full(24, np.inf)))
+    assert solution.status == "optimal"
+    assert not solution.x.any()
+
+
+def test_newtons_point_is_kept_when_it_stalls_and_clarabel_then_fails(monkeypatch):
+    def crash(*_):
+        raise cm.SolverError("clarabel failed")
+
+    problem, iterates = small_step(C=5.0).variant(Logistic()), SemismoothNewton.iterates
+
+    def stall(*arguments):
+        for iterate in islice(iterates(*arguments), 3):
+            yield iterate() if callable(iterate) else iterate
+
+    monkeypatch.setattr(SemismoothNewton, "iterates", stall)
+    monkeypatch.setattr(cm.solvers.Reference, "iterates", lambda *_: map(crash, [0]))
+    with pytest.warns(cm.ConvergenceWarning):
+        solution, alone = cm.solve(problem), cm.solve(problem, "newton")
+    assert solution.status == "stalled"
+    assert solution.objective == alone.objective
+    assert solution.objective < problem.objective(np.zeros(problem.shape))
