@@ -4,8 +4,9 @@ The central path is followed until its gap is small enough, and the iterate is m
 
 1. If it is feasible but for rounding, it is moved onto the equalities.
 2. It is moved onto the optimal faces, where those are recognised. Both bounds are then equal.
-3. Otherwise it is moved onto the face that holds the feasible set, and a little towards a point
-   inside that face (facial reduction; Borwein and Wolkowicz, 1981).
+3. Otherwise, on a side with an interior, it is moved a little towards a point inside.
+4. A side without an interior is solved again, on the face that holds all of it (facial reduction;
+   Borwein and Wolkowicz, 1981).
 
 A ray is made exact as in 2.
 """
@@ -15,6 +16,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from cvxmetric.formulations.checks import TooLargeError
@@ -29,12 +31,14 @@ from cvxmetric.solvers.exact.equations import Equations, transposed
 from cvxmetric.solvers.exact.faces import Face, Side, Sight, Vector, recognised, simplified
 from cvxmetric.solvers.exact.newton import Pattern
 from cvxmetric.solvers.exact.path import Iterate, Path, start
-from cvxmetric.solvers.exact.work import MOST_CONIC_WORK, QUICK_WORK
+from cvxmetric.solvers.exact.work import QUICK_WORK, refuse_long_steps, refuse_many_unknowns
 
 LEAST_BITS = 100  # a face shows only this far down the path, however few digits are wanted
 ROUNDS = 4  # each follows the path twice as far as the last
 RAY_DEPTH = 100
-PATIENCE = 25  # steps in which the gap must fall by a factor of 16
+PATIENCE = 25  # steps in which the gap must change by a factor of 16
+DRIFT = 40  # bits of tau: an iterate that has grown by more suggests a side without an interior
+MOST_REDUCTIONS = 2
 # What vanishes falls like mu, or like its root; without an interior, like a further root.
 VANISHING = (1 / 3, 1 / 6)
 WIDE_SIDE = 30  # a wider PSD cone's face is sought only if the optimum looks like a simple fraction
@@ -62,6 +66,7 @@ class _Run:
         self.form = pattern.form
         self.path = Path(pattern, start(pattern, from_floats))
         self.has_ended = False
+        self.gaps: list[int] = []  # the exponent of each step's
 
     @property
     def here(self) -> Iterate:
@@ -82,12 +87,13 @@ class _Run:
                 return arb(share) / here.tau**2
             return arb(share * max(min(abs(self.value), 1), share))
 
-        depths = [self.here.depth]
         steps = self.path.follow(wanted)
-        while self.here.gap > wanted(self.here) and depths[-1] < 4 * bits and not self.has_ended:
+        while self.here.gap > wanted(self.here) and not self.has_ended:
             self.has_ended = next(steps, None) is None
-            depths.append(self.here.depth)
-            self.has_ended |= len(depths) > PATIENCE and depths[-1] < depths[-PATIENCE] + 4
+            self.gaps.append(exact.log2(self.here.gap))
+            recent = self.gaps[-PATIENCE:]
+            has_stalled = len(recent) == PATIENCE and max(recent) - min(recent) < 4
+            self.has_ended |= has_stalled or len(self.gaps) > 100 + 2 * bits
             yield self.here
 
     def vector(self, side: Side) -> Vector:
@@ -115,16 +121,14 @@ class _Run:
 class Search:
     """Each cone of the form that is linear must have one row."""
 
-    def __init__(self, form: Conic) -> None:
+    def __init__(self, form: Conic, reductions: int = 0) -> None:
         self.form = form
+        self.reductions = reductions  # that led to this form, of which only the points then matter
+        self._reduced: set[bool] = set()
+        refuse_many_unknowns(len(form.cost) + sum(cone.kind == "zero" for cone in form.cones))
         self.pattern = Pattern(Balanced(form))
         self.work = self.pattern.work
-        if self.work > MOST_CONIC_WORK:
-            raise TooLargeError(
-                f"the problem is too large for exact arithmetic: a step takes {self.work:.0e} "
-                f"multiplications, and the limit is {MOST_CONIC_WORK:.0e}; solve and certify prove "
-                "about 9 digits at any size"
-            )
+        refuse_long_steps(self.work)
         self.points, self.duals = Side(form, False), Side(form, True)
         self.best = Enclosure()
         self._inner: dict[bool, tuple[Face, Bound] | None] = {}
@@ -141,7 +145,7 @@ class Search:
                 yield self.best
             for _ in self._rounds(run, bits, is_hurried):
                 yield self.best
-            if self.best.within(bits) or not run.has_ended:
+            if self.best.within(bits) or len(run.gaps) >= PATIENCE or not run.has_ended:
                 return
 
     def _rounds(self, run: _Run, bits: int, is_hurried: bool) -> Iterator[None]:
@@ -152,6 +156,10 @@ class Search:
                     yield
                 if here.is_ray and here.depth >= RAY_DEPTH << number:
                     break
+                if not (here.is_ray or self._reduced) and exact.log2(here.tau) < -DRIFT:
+                    yield from self._on_smaller_faces(bits)
+                    if self.best.within(bits):
+                        return
             was = self.best
             if run.here.is_ray:
                 yield from self._rays(run)
@@ -166,7 +174,7 @@ class Search:
             )
             if self.best.within(bits) and not may_be_exact:
                 return
-            if number and not is_linear and not run.here.is_ray and not _gains(was, self.best):
+            if number and not is_linear and not _gains(was, self.best):
                 return
 
     def _offer(self, side: Side, bound: Bound | None) -> None:
@@ -188,6 +196,22 @@ class Search:
             if not self.best.within(bits) and not self.best.infeasible:
                 self.move_inside(side, run.vector(side), 2 * run.here.depth + 64)
                 yield
+        yield from self._on_smaller_faces(bits)
+
+    def _on_smaller_faces(self, bits: int) -> Iterator[None]:
+        for side in (self.points,) if self.reductions else (self.points, self.duals):
+            if self.best.within(bits) or side.is_dual in self._reduced:
+                continue
+            self._reduced.add(side.is_dual)
+            inner = self.inner(side)
+            if not (inner and inner[0].is_proper and self.reductions < MOST_REDUCTIONS):
+                continue
+            with suppress(TooLargeError):
+                smaller = Search(side.restricted(inner[0]), self.reductions + 1)
+                for found in smaller.enclosures(bits + 1):
+                    if isinstance(found.upper.value, Fraction):
+                        self._offer(side, side.bound(found.upper.witness))
+                    yield
 
     def _may_be_rational(self, run: _Run) -> bool:
         sizes = [cone.size for cone in self.form.cones if cone.kind == "semidefinite"]
@@ -235,7 +259,9 @@ class Search:
                 if here.is_feasible:
                     break
             if bound := side.bound(side.whole.holding(run.vector(side))):
-                yield side.whole, bound
+                face = side.face_of(bound.witness, run.sight(side, 1), must_be_whole=True)
+                if face and not face.is_proper:
+                    yield face, bound
             if depth and not run.here.is_ray:
                 yield from run.on_faces(side)
             elif depth and (side.is_dual or self._conflict(run)):

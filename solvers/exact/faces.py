@@ -9,7 +9,7 @@ and Leijenhorst, 2024). Every face of a linear cone has one. The checker judges 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from cvxmetric.solvers.exact.equations import Equations, Row, times, transposed
 Vector = list[Any]  # of fmpq
 
 CONVINCING = 64  # times: a fraction is recognised if it is this much closer than chance allows
+HALF_LINE = Cone("nonnegative", 1)
 CENTRES = {
     "second-order": (1,),
     "rotated": (1, 1),
@@ -43,9 +44,22 @@ class Sight(NamedTuple):
     tolerance: Any  # of the ratios that describe a face
 
 
+class Part(NamedTuple):
+    """One cone's face, in combinations of the cone's rows."""
+
+    vanishing: list[Row]
+    cone: Cone  # in which `rows` must lie
+    rows: list[Row]
+
+
 class Face(NamedTuple):
     equations: Equations
     right: Vector
+    parts: Sequence[tuple[int, Part]] = ()  # of each cone, with its first row
+
+    @property
+    def is_proper(self) -> bool:
+        return any(part.vanishing for _, part in self.parts)
 
     def holding(self, v: Vector) -> Vector:
         return self.equations.moved(v, self.right)
@@ -101,20 +115,37 @@ class Side:
         if not self.is_dual:
             values = [a + b for a, b in zip(times(self.given.A, v), self._constants, strict=True)]
         rows, right = map(list, self._equalities)
+        parts = []
         for start, cone in self._cones():
             checkpoint()
             own = values[start : start + cone.size]
-            found = _face(cone, own, self.is_dual, sight.floors[start], sight.tolerance)
-            if found is None and must_be_whole:
+            part = _face(cone, own, self.is_dual, sight.floors[start], sight.tolerance)
+            if part is None and must_be_whole:
                 return None
-            for factors in found or ():
-                row, constant = self._combined({start + k: f for k, f in factors.items() if f})
+            parts.append((start, part or _whole(cone, self.is_dual)))
+            for factors in parts[-1][1].vanishing:
+                row, constant = self._combined(start, factors)
                 rows.append(row)
                 right.append(-constant)
-        return Face(Equations(rows), right)
+        return Face(Equations(rows), right, parts)
 
-    def _combined(self, factors: Row) -> tuple[Row, Any]:
-        """A sum of slacks or multipliers, in the unknowns."""
+    def restricted(self, face: Face) -> Conic:
+        """The problem of the best vector on a face, whose points are this side's vectors."""
+        A, b = list(face.equations.rows), [-entry for entry in face.right]
+        cones = [Cone("zero", 1)] * len(b)
+        for start, part in face.parts:
+            for factors in part.rows:
+                row, constant = self._combined(start, factors)
+                A.append(row)
+                b.append(constant)
+            cones += [part.cone] * (len(part.rows) // part.cone.size)
+        if self.is_dual:
+            return Conic(self.given.b, -self.given.offset, A, b, cones)
+        return self.given._replace(A=A, b=b, cones=cones)
+
+    def _combined(self, start: int, within: Row) -> tuple[Row, Any]:
+        """A combination of one cone's slacks or multipliers, in the unknowns."""
+        factors = {start + k: fmpq(1) * factor for k, factor in within.items() if factor}
         if self.is_dual:
             return factors, fmpq(0)
         row: Row = {}
@@ -147,64 +178,86 @@ def recognised(number: Any, tolerance: Any) -> Any:
     return found if CONVINCING * found.q**2 * tolerance < 1 else None
 
 
-def _face(cone: Cone, v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> list[Row] | None:
-    """Combinations of a cone's rows that vanish on the face. None if it is not recognised."""
+def _whole(cone: Cone, is_dual: bool) -> Part:
+    """A dual cone is the cone itself after a change of coordinates."""
+    rows: list[Row] = [{k: 1} for k in range(cone.size)]
     if cone.kind == "zero":
-        return []
-    if max(map(abs, v)) <= floor:
-        return [{k: fmpq(1)} for k in range(cone.size)]
-    if cone.kind == "nonnegative":
-        return []
+        rows = []
+    elif is_dual and cone.kind == "semidefinite":
+        for k in np.diagonal(triangle_places(side_of(cone.size))).tolist():
+            rows[k] = {k: 2}
+    elif is_dual and cone.kind == "exponential":
+        rows[:2] = {0: 1, 1: -1}, {0: -1}
+    elif is_dual and cone.kind == "power":
+        rows[:2] = {0: 1 / cone.alpha}, {1: 1 / (1 - cone.alpha)}
+    return Part([], cone, rows)
+
+
+def _face(cone: Cone, v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> Part | None:
+    """None if it is not recognised."""
+    whole = _whole(cone, is_dual)
+    if cone.kind != "zero" and max(map(abs, v)) <= floor:
+        return Part([{k: 1} for k in range(cone.size)], HALF_LINE, [])
+    if cone.kind in ("zero", "nonnegative"):
+        return whole
     if cone.kind == "semidefinite":
-        return _semidefinite_face(v, is_dual, floor, tolerance)
+        return _semidefinite_face(whole, v, floor, tolerance)
     lowered = list(v)
     for k, entry in enumerate(CENTRES[cone.kind]):
         lowered[k] -= entry * floor
     if (checker.in_dual_cone if is_dual else checker.in_cone)(cone, lowered):
-        return []
-    if cone.kind in ("exponential", "power"):
-        vanishing = [k for k, entry in enumerate(v) if abs(entry) <= floor]
-        flat = {"exponential": 0 if is_dual else 1, "power": 2}[cone.kind]
-        if flat in vanishing:  # a flat part of the boundary
-            return [{k: fmpq(1)} for k in vanishing]
+        return whole
+    flat = {"exponential": 0 if is_dual else 1, "power": 2}.get(cone.kind)
+    if flat is not None and abs(v[flat]) <= floor:  # a flat part of the boundary
+        vanishing = [{k: 1} for k, entry in enumerate(v) if abs(entry) <= floor]
+        signed = [{k: entry / abs(entry)} for k, entry in enumerate(v) if abs(entry) > floor]
+        return Part(vanishing, HALF_LINE, signed)
     return _ray(cone, v, is_dual, floor, tolerance)
 
 
-def _ray(cone: Cone, v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> list[Row] | None:
+def _ray(cone: Cone, v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> Part | None:
     """The face of a point on a curved boundary is the ray through it."""
     pivot = max(range(cone.size), key=lambda k: abs(v[k]))
     if cone.kind == "rotated":  # in a square's graph, the entry that is constant
         pivot = int(not is_dual) if abs(v[int(not is_dual)]) > floor else int(is_dual)
+    if not v[pivot]:
+        return None
     ratios = [recognised(entry / v[pivot], tolerance) for entry in v]
     if cone.kind == "rotated" and None not in ratios[2:]:
         ratios[1 - pivot] = checker.dot(ratios[2:], ratios[2:]) / fmpq(2)
     if None in ratios:
         return None
-    return [{k: fmpq(1), pivot: -ratio} for k, ratio in enumerate(ratios) if k != pivot]
+    vanishing = [{k: 1, pivot: -ratio} for k, ratio in enumerate(ratios) if k != pivot]
+    return Part(vanishing, HALF_LINE, [{pivot: v[pivot] / abs(v[pivot])}])
 
 
-def _semidefinite_face(v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> list[Row] | None:
+def _semidefinite_face(whole: Part, v: Vector, floor: Any, tolerance: Any) -> Part | None:
     """Each column of the matrix is a combination of its pivot columns."""
     side = side_of(len(v))
     places = triangle_places(side)
-    weights = 1 + is_dual * np.eye(side, dtype=int)  # a multiplier has twice the other entries
+    weights = [row[k] for k, row in enumerate(whole.rows)]
     pivots: list[int] = []
+    free = list(range(side))
     with exact.precision(128 - 3 * exact.log2(tolerance)):
-        swept = midpoints(np.array(v, dtype=object)[places] * weights.astype(object))
-        free = list(range(side))
-        while free and swept[(k := max(free, key=lambda k: swept[k, k])), k] > floor:
+        swept = midpoints(times(whole.rows, v))[places]
+        while free:
             checkpoint()
+            k = max(free, key=lambda k: swept[k, k])
+            if not swept[k, k] > floor:
+                break
             row = midpoints(swept[k] / swept[k, k])
             swept = midpoints(swept - np.outer(swept[:, k], row))
             swept[k] = row
             pivots.append(k)
             free.remove(k)
-    equations = []
+    vanishing = []
     for place, f in enumerate(free):
         shares = [recognised(swept[p, f], tolerance) for p in pivots]
         if None in shares:
             return None
-        kernel = {f: fmpq(1)} | {p: -share for p, share in zip(pivots, shares, strict=True)}
-        for i in pivots + free[place:]:
-            equations.append({int(places[i, j]): k * int(weights[i, j]) for j, k in kernel.items()})
-    return equations
+        kernel = {f: 1} | {p: -share for p, share in zip(pivots, shares, strict=True)}
+        for row in places[pivots + free[place:]].tolist():
+            vanishing.append({row[j]: entry * weights[row[j]] for j, entry in kernel.items()})
+    kept = places[np.ix_(pivots, pivots)][np.triu_indices(len(pivots))]
+    cone = Cone("semidefinite", len(kept)) if len(kept) > 1 else HALF_LINE
+    return Part(vanishing, cone, [whole.rows[k] for k in kept])

@@ -83,9 +83,8 @@ def closed(posed: ExactProblem, best: Enclosure) -> Enclosure:
 
     def simple(values: exact.Exact) -> exact.Exact:
         least = np.abs(values).max() * exact.power_of_two(-bits)
-        return exact.rationals(simplified(values.ravel().tolist(), bits, least)).reshape(
-            values.shape
-        )
+        found = simplified(values.ravel().tolist(), bits, least)
+        return exact.rationals(found).reshape(values.shape)
 
     dual = simple(best.lower.witness)
     if isinstance(posed, ExactLasso):

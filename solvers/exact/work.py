@@ -17,7 +17,7 @@ MOST_COEFFICIENTS = 300_000  # of a conic form: a second or two to read as ratio
 MOST_UNKNOWNS = 5000  # of its Newton system, whose matrix then takes 200 MB
 WIDEST_CONE = 250
 QUICK_WORK = 1e6  # multiplications in a step, at which a whole run takes a few seconds
-MOST_CONIC_WORK = 2e9  # about half a minute a step, of which a conic form often needs only two
+MOST_CONIC_WORK = 2 * 10**9  # about half a minute a step; a conic form often needs only two
 MOST_WORK = 3e8  # about ten seconds a step
 
 
@@ -56,6 +56,14 @@ def refuse_large_form(problem: Any, form: ConicForm | None = None, entries: int 
             ("a PSD cone's side", widest, WIDEST_CONE),
         ]
     _refuse(repr(problem) if isinstance(problem, Problem) else "the model", sizes)
+
+
+def refuse_many_unknowns(count: int) -> None:
+    _refuse("the problem", [("columns + equalities", count, MOST_UNKNOWNS)])
+
+
+def refuse_long_steps(work: float) -> None:
+    _refuse("the problem", [("a step's number of multiplications", int(work), MOST_CONIC_WORK)])
 
 
 def refuse_large(problem: MetricStep | GroupLasso) -> None:
