@@ -1,9 +1,11 @@
-"""Exact solutions: 50 digits on the named instances, a race with SDPA-GMP, and hostile instances.
+"""Exact solutions: a race with SDPA-GMP on SDPLIB, the named instances, and hostile instances.
 
 Both sides run on one thread, and times are CPU seconds.
 """
 
 import argparse
+import gzip
+import math
 import statistics
 import sys
 import tempfile
@@ -27,6 +29,8 @@ NAMED = ["step-S", "step-M", "step-M-tight", "lasso-S-0.1", "lasso-S-0.01", "las
 SDPA = {"epsilonStar": 1e-30, "epsilonDash": 1e-30, "mpfPrecision": 200, "maxIteration": 500}
 SAME = 1e-13  # its Python interface takes and returns float64
 LEAST_RATIO, LEAST_REACHED = 100, 0.98
+SDPLIB = ["truss2", "truss5", "control3", "theta1", "mcp100"]
+LEAST_SDPLIB_RATIO = 3
 
 
 def cpu_timed(job, *arguments, **options):
@@ -95,11 +99,61 @@ def sdpa(arguments):
     return agree and ratio >= LEAST_RATIO
 
 
+def sdplib(arguments):
+    """Our time includes the proof, which SDPA-GMP does not give. Neither's includes the reading."""
+    import sdpap
+
+    if not sdpap.sdpacall.sdpacall.get_backend_info()["gmp"]:
+        raise SystemExit("this needs sdpa-multiprecision, not sdpa-python")
+    columns = ["problem", "ours s", "digits", "verify s", "SDPA-GMP s", "its status", "ratio"]
+    print_header("30 digits on SDPLIB", columns)
+    ratios, agree = [], True
+    for name in arguments.problems:
+        [path] = arguments.sdplib.glob(f"{name}.dat-s*")
+        problem = cm.read_problem(path)
+        if not ratios:  # loads the modules, as `import sdpap` has done for the peer
+            cm.solve_exactly(problem, 1, max_time=0.1)
+        ours, proof = cpu_timed(cm.solve_exactly, problem, 30)
+        verifying, _ = cpu_timed(checker.check, saved(proof))
+        with tempfile.TemporaryDirectory() as folder:
+            plain = Path(folder, "problem.dat-s")
+            content = path.read_bytes()
+            plain.write_bytes(gzip.decompress(content) if path.suffix == ".gz" else content)
+            data = sdpap.importsdpa(str(plain))
+        options = SDPA | {"numThreads": 1, "print": "no"}
+        theirs, (_, _, found, _, _) = cpu_timed(sdpap.solve, *data, options)
+        ratios.append(theirs / ours)
+        print_row(name, ours, proof.digits, verifying, theirs, found["phasevalue"], ratios[-1])
+        difference = abs(abs(found["primalObj"] / float(proof.upper)) - 1)
+        agree &= proof.digits >= 30 and difference < SAME
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nGeometric mean of the ratios: {mean:.1f}. The optima agree: {agree}.")
+    return agree and mean >= LEAST_SDPLIB_RATIO
+
+
+def planted(arguments):
+    from planted import planted as drawn
+
+    results = defaultdict(list)
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        case = drawn(seed)
+        seconds, proof = cpu_timed(cm.solve_exactly, case.model, 30)
+        checker.check(saved(proof))
+        holds = proof.lower <= (-case.optimum if proof.maximised else case.optimum) <= proof.upper
+        for name in (case.kind, "all"):
+            results[name].append((holds, proof.digits >= 30, proof.digits == math.inf, seconds))
+    columns = ["kind", "models", "true", "30 digits", "equal bounds", "median s"]
+    print_header("Planted models, whose files all pass the checker", columns)
+    for name in sorted(results, key="all".__eq__):
+        *counts, seconds = zip(*results[name], strict=True)
+        print_row(name, len(seconds), *map(sum, counts), statistics.median(seconds))
+    return all(counts[0])
+
+
 def hostile(arguments):
     from exact_instances import hostile as drawn
 
     results = defaultdict(list)
-    warnings.simplefilter("ignore", cm.ConvergenceWarning)
     for number in range(arguments.first, arguments.first + arguments.count):
         family, problem = drawn(number)
         seconds, proof = cpu_timed(cm.solve_exactly, problem, 30)
@@ -121,13 +175,20 @@ def hostile(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (named, sdpa, hostile)}
+    parts = {part.__name__: part for part in (sdplib, named, sdpa, planted, hostile)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, help="one of the three parts")
+    parser.add_argument("--only", choices=parts, help="one of the parts")
+    parser.add_argument("--sdplib", type=Path, help="the folder of SDPLIB's files, for that part")
+    parser.add_argument("--problems", nargs="+", default=SDPLIB, help="of SDPLIB")
     parser.add_argument("--pairs", type=int, nargs="+", default=[100, 300], help="for SDPA-GMP")
-    parser.add_argument("--count", type=int, default=1000, help="hostile instances")
+    parser.add_argument("--count", type=int, default=1000, help="planted or hostile instances")
     parser.add_argument("--first", type=int, default=0, help="the first one's number")
     arguments = parser.parse_args()
+    if arguments.sdplib is None:
+        if arguments.only == "sdplib":
+            parser.error("give --sdplib FOLDER")
+        del parts["sdplib"]
+    warnings.simplefilter("ignore", cm.ConvergenceWarning)
     with threadpool_limits(1):
         met = [part(arguments) for name, part in parts.items() if arguments.only in (None, name)]
     raise SystemExit(not all(met))

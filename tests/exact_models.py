@@ -1,10 +1,12 @@
-"""CVXPY models whose optima are known from theory."""
+"""CVXPY models whose optima are known from theory, and a small problem of each kind of ours."""
 
 import itertools
 import math
 
 import cvxpy as cp
 import numpy as np
+
+import cvxmetric as cm
 
 
 def gradient_descent(steps):
@@ -48,3 +50,28 @@ def delsarte(length, distance):
     K = np.array([[krawtchouk(k, x) for x in range(length + 1)] for k in range(length + 1)])
     A = cp.Variable(length + 1, nonneg=True, name="A")
     return cp.Problem(cp.Maximize(cp.sum(A)), [A[0] == 1, A[1:distance] == 0, K @ A >= 0])
+
+
+def own_problems():
+    X = np.random.default_rng(0).normal(size=(8, 2))
+    views, pairs = [X, X**2], [(i, (i + 1) % 8) for i in range(8)]
+    y, near, classes = [1, -1] * 4, [(i, (i + 2) % 8) for i in range(8)], [0, 1] * 4
+    step, lasso = cm.MetricStep(views, pairs, y), cm.GroupLasso.from_doublets(views, pairs, y, 1)
+    caps = [cm.penalties.SpectralCap(0.5), cm.penalties.RowNorms(0.1)]
+    weights = np.arange(8) / 3
+    return {
+        "step": step,
+        "variant": step.variant(cm.losses.SquaredHinge(), [cm.penalties.L1(0.1)]),
+        "Huber": step.variant(cm.losses.Huber(0.3), caps, weights, thresholds=weights + 1),
+        "logistic": step.variant(cm.losses.Logistic(), [cm.penalties.Frobenius(0.5)]),
+        "hard": cm.MetricStep(views, pairs[:2], y[:2], beta=0.6, C=math.inf).variant(
+            weights=[0, 2]
+        ),
+        "lasso": lasso.variant(weights=[math.inf, *weights[1:]], psd=True),
+        "LMNN": cm.LMNNProblem(X, near, classes, mu=0.3, ridge=0.01),
+        "HMML": cm.HMMLProblem(views, near, classes),
+        "MKE": cm.MKEProblem(views, near, classes),
+        "ITML": cm.ITMLProblem([X], pairs, y, gamma=0.7),
+        "LDML": cm.LDMLProblem([X], pairs, y),
+        "PMML": cm.PMMLProblem(views, pairs, y),
+    }

@@ -10,9 +10,7 @@ from typing import Annotated
 import typer
 
 from cvxmetric import data_options as reading
-from cvxmetric.problem_options import FILES, Class, given_problem, is_model
-
-BINARY = (".npz", ".mat", ".mat.gz")  # files that hold floats, not decimals
+from cvxmetric.problem_options import FILES, Class, given_problem
 
 
 def command(
@@ -42,6 +40,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Solve a problem exactly and write the proof. Exit status 1 if it misses the digits."""
+    from cvxmetric.datasets.problem_files import TEXT_FORMATS, format_suffix
     from cvxmetric.validation.files import require_writable
     from cvxmetric.validation.proofs.proof import solve_exactly
     from cvxmetric.validation.tables import json_text
@@ -50,8 +49,7 @@ def command(
     if proof.exists() and Path(problem).exists() and proof.samefile(problem):
         raise ValueError(f"the proof would overwrite the problem {problem}")
     if constants is None:
-        is_text = not (is_model(problem) or problem.lower().endswith(BINARY))
-        constants = "written" if is_text else "float"
+        constants = "written" if format_suffix(Path(problem)) in TEXT_FORMATS else "float"
     with redirect_stdout(sys.stderr), reading.warnings_as_notes():  # a user's class may print
         posed = given_problem(problem, kind, seed)
         found = solve_exactly(posed, digits, max_time=max_time, constants=constants)

@@ -21,6 +21,7 @@ from cvxmetric.formulations.problem import Evaluation, Finding, Point
 from cvxmetric.formulations.verified_problem import VerifiedProblem
 from cvxmetric.proof.ball import Ball, quietly
 from cvxmetric.proof.conic.bounds import Bounds, Proposal
+from cvxmetric.proof.conic.exact import ExactChecks, ExactVector
 from cvxmetric.proof.conic.program import Model, Program
 from cvxmetric.proof.conic.quadratic import deficit_bound
 from cvxmetric.proof.conic.scoring import Scoring, Values
@@ -132,6 +133,10 @@ class ConicProblem(VerifiedProblem):
         return Bounds(self.program)
 
     @cached_property
+    def _exact_checks(self) -> ExactChecks:
+        return ExactChecks(self.program)
+
+    @cached_property
     def _scoring(self) -> Scoring:
         return Scoring(self._checks, self.variables.is_logarithmic, self.maximised)
 
@@ -163,6 +168,8 @@ class ConicProblem(VerifiedProblem):
         return values.objective, float(values.violations.max(initial=0.0))
 
     def _ceiling_near(self, x: Point, violation: float, witness: Any) -> Ceiling:
+        if isinstance(witness, ExactVector):
+            return Ceiling(self._exact_checks.upper(witness))
         return Ceiling() if witness is None else self._scoring.ceiling(witness)
 
     def relative_violation(self, x: Point, violation: float) -> float:
@@ -229,6 +236,8 @@ class ConicProblem(VerifiedProblem):
         return self.layout.by_constraint(self.program, y)
 
     def _prove(self, dual: Any, accuracy: float) -> tuple[Array | None, float]:
+        if isinstance(getattr(dual, "witness", None), ExactVector):
+            return dual.x, self._exact_checks.lower(dual.witness)
         if not isinstance(dual, Witnessed):
             y = np.nan_to_num(self.by_row(dual))
             budget = accuracy * self.form_unit(self.form.offset - self.form.b @ y)
@@ -242,6 +251,8 @@ class ConicProblem(VerifiedProblem):
     @quietly
     def infeasibility_proof(self, dual: Any) -> Array | None:
         """A y in the dual cone with A'y = 0 and b'y < 0 (Farkas)."""
+        if isinstance(getattr(dual, "witness", None), ExactVector):
+            return dual.x if self._exact_checks.refutes(dual.witness) else None
         y = dual.x if isinstance(dual, Witnessed) else np.nan_to_num(self.by_row(dual))
         form, units = self.form, self.form.units[1]
         image = form.transposed @ y
@@ -257,11 +268,13 @@ class ConicProblem(VerifiedProblem):
         )
 
     @quietly
-    def unboundedness_proof(self, direction: Proposal | Array) -> Point | None:
+    def unboundedness_proof(self, direction: Proposal | Witnessed | Array) -> Point | None:
         """A ray in the user's variables, if the kernel accepts this direction of the conic form.
 
         Of a geometric program, it is a direction of the variables' logarithms.
         """
+        if isinstance(direction, Witnessed):
+            return direction.x if self._exact_checks.is_ray(direction.witness) else None
         ray = direction if isinstance(direction, Proposal) else self._repair.ray(direction)
         if ray is None or not self._checks.is_ray(ray):
             return None

@@ -6,11 +6,14 @@ optimum. It does if the model follows the kernel's convexity rules, and each ato
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cvxmetric.proof import checker, rational
 from cvxmetric.proof.checker import Cone, Conic
 from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.proof.conic.folding import CONSTANT, ExactRow, exact_rows
@@ -20,6 +23,43 @@ from cvxmetric.proof.rational import fmpq
 
 NAMES = {kind: kind.name.lower().replace("_", "-") for kind in Kind}
 KINDS = {name: kind for kind, name in NAMES.items()}
+
+
+class ExactVector(NamedTuple):
+    """A witness for the checker: a point, a dual or a ray of the exact form, in rationals."""
+
+    entries: list[Any]
+
+
+class ExactChecks:
+    """The checker's word on such witnesses, as floats that are rounded outwards."""
+
+    def __init__(self, program: Program) -> None:
+        self.form = exact_form(without_quad_forms(program), rational.number)
+
+    def lower(self, dual: ExactVector) -> float:
+        with suppress(checker.NotProved, ValueError):
+            value = checker.dual_value(self.form, dual.entries)
+            return rational.rounded_down(rational.fraction(value))
+        return -math.inf
+
+    def upper(self, point: ExactVector) -> float:
+        with suppress(checker.NotProved, ValueError):
+            value = checker.point_value(self.form, point.entries)
+            return -rational.rounded_down(-rational.fraction(value))
+        return math.inf
+
+    def refutes(self, dual: ExactVector) -> bool:
+        return self._passes(checker.check_conflict, dual)
+
+    def is_ray(self, ray: ExactVector) -> bool:
+        return self._passes(checker.check_ray, ray)
+
+    def _passes(self, check: Callable[..., None], vector: ExactVector) -> bool:
+        with suppress(checker.NotProved, ValueError):
+            check(self.form, vector.entries)
+            return True
+        return False
 
 
 def without_quad_forms(program: Program) -> Program:

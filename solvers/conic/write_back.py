@@ -29,13 +29,13 @@ def write_back(problem: cp.Problem, solution: Solution) -> None:
     problem.unpack(CvxpySolution(status, value, values, {}, {}))
     multipliers = solution.multipliers or [None] * len(problem.constraints)
     for constraint, given in zip(problem.constraints, multipliers, strict=True):
-        _write_duals(constraint.dual_variables, given)
+        write_duals(constraint.dual_variables, given)
     problem._solver_stats = SolverStats(
         "CVXMETRIC", solution.seconds, solution.build_seconds, solution.iterations, solution
     )
 
 
-def _write_duals(variables: list[Any], given: Any) -> None:
+def write_duals(variables: list[Any], given: Any) -> None:
     arrays = given if isinstance(given, list) else [given] * len(variables)
     for variable, array in zip(variables, arrays, strict=True):
         variable.save_value(None if array is None else np.asarray(array))

@@ -2,13 +2,32 @@
 
 from collections.abc import Sequence
 
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
-from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.formulations.conic import ConicProblem
+from cvxmetric.formulations.group_lasso.problem import GroupLasso, LassoVariant
+from cvxmetric.formulations.hinge.metric_step import MetricStep, StepVariant
+from cvxmetric.formulations.logdet.problem import LogDetProblem
+from cvxmetric.formulations.mmc.problem import MMCProblem
+from cvxmetric.formulations.mwh.problem import MWHProblem
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers import group_lasso, hinge  # noqa: F401  (their stages come first)
+from cvxmetric.formulations.triplets.problem import TripletProblem
+from cvxmetric.solvers import (  # noqa: F401  (their stages come first)
+    group_lasso,
+    hinge,
+    logdet,
+    mmc,
+    mwh,
+    variants,
+)
+from cvxmetric.solvers.conic import central_path  # noqa: F401  (so do that folder's)
 from cvxmetric.solvers.exact.solver import HighPrecision
+from cvxmetric.solvers.exact.work import is_plain
 from cvxmetric.solvers.registry import add_solver, amend_auto
 from cvxmetric.solvers.solver import Solver
+
+KINDS = (
+    *(MetricStep, GroupLasso, StepVariant, LassoVariant),
+    *(TripletProblem, LogDetProblem, MMCProblem, MWHProblem, ConicProblem),
+)
 
 
 def _with_fallback(problem: Problem, stages: Sequence[Solver]) -> Sequence[Solver]:
@@ -16,10 +35,10 @@ def _with_fallback(problem: Problem, stages: Sequence[Solver]) -> Sequence[Solve
     if not HighPrecision().accepts(problem):
         return stages
     # PDHG takes seconds to give up, whereas APG soon runs out of patience.
-    kept = stages[:1] if isinstance(problem, MetricStep) else stages
+    kept = stages[:1] if is_plain(problem) and isinstance(problem, MetricStep) else stages
     return [*kept, HighPrecision()]
 
 
-for _kind in (MetricStep, GroupLasso):
+for _kind in KINDS:
     amend_auto(_kind, _with_fallback)
     add_solver(_kind, HighPrecision())

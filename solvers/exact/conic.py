@@ -33,7 +33,7 @@ from cvxmetric.solvers.exact.newton import Pattern
 from cvxmetric.solvers.exact.path import Iterate, Path, start
 from cvxmetric.solvers.exact.work import QUICK_WORK, refuse_long_steps, refuse_many_unknowns
 
-LEAST_BITS = 100  # a face shows only this far down the path, however few digits are wanted
+LEAST_BITS = 100  # a face may show only this far down the path, however few digits are wanted
 ROUNDS = 4  # each follows the path twice as far as the last
 RAY_DEPTH = 100
 PATIENCE = 25  # steps in which the gap must change by a factor of 16
@@ -134,7 +134,7 @@ class Search:
         self._inner: dict[bool, tuple[Face, Bound] | None] = {}
 
     def enclosures(self, bits: int, is_hurried: bool = False) -> Iterator[Enclosure]:
-        """Ever tighter ones. If it `is_hurried`, iterates on the way are made exact too."""
+        """The best so far, after each step. If it `is_hurried`, every iterate is made exact."""
         for _ in self._linear_conflicts():
             yield self.best
             return
@@ -150,10 +150,10 @@ class Search:
 
     def _rounds(self, run: _Run, bits: int, is_hurried: bool) -> Iterator[None]:
         for number in range(ROUNDS):
-            for here in run.until(max(bits + 4, LEAST_BITS) << number):
+            for here in run.until(max(bits + 4, LEAST_BITS * bool(number) // 2) << number):
                 if is_hurried and here.is_feasible:
                     self._project(run)
-                    yield
+                yield
                 if here.is_ray and here.depth >= RAY_DEPTH << number:
                     break
                 if not (here.is_ray or self._reduced) and exact.log2(here.tau) < -DRIFT:

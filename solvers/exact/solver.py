@@ -10,7 +10,14 @@ from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
-from cvxmetric.solvers.exact.work import LARGEST_SIDE, MOST_WORK, QUICK_WORK, is_plain, work
+from cvxmetric.solvers.exact.work import (
+    LARGEST_SIDE,
+    MOST_WORK,
+    QUICK_WORK,
+    is_plain,
+    is_small,
+    work,
+)
 from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
 
 NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly gives more digits"
@@ -18,12 +25,11 @@ NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly giv
 
 @dataclass(frozen=True)
 class HighPrecision(Solver):
-    """An interior-point method in multi-precision arithmetic, for `MetricStep` and `GroupLasso`.
+    """An interior-point method in multi-precision arithmetic, for any small convex problem.
 
     It reads the data as exact rationals and takes as many bits as each step needs, so far rows,
-    nearly equal columns, vast weights and barely feasible constraints do not stop it. Its answers
-    are rounded to the floats that are best in exact arithmetic. It is about a hundred times
-    slower than the float64 solvers, and ignores a warm start.
+    nearly equal columns, vast weights and barely feasible constraints do not stop it. It is about a
+    hundred times slower than the float64 solvers, and ignores a warm start.
     """
 
     name = "high-precision"
@@ -31,18 +37,20 @@ class HighPrecision(Solver):
     _by_default = False
 
     def accepts(self, problem: Problem) -> bool:
+        if not is_plain(problem):
+            return is_small(problem)
         if isinstance(problem, GroupLasso) and not problem.lam:  # no rounded dual is feasible
             return False
         if isinstance(problem, MetricStep) and problem.d > LARGEST_SIDE:
             return False
-        return is_plain(problem) and work(problem) <= QUICK_WORK
+        return work(problem) <= QUICK_WORK
 
     def iterates(self, problem: Any, request: Request) -> Generator[Iterate, None, str]:
         from cvxmetric.solvers.exact.candidates import candidates  # few runs need all this
 
-        if not is_plain(problem):
-            raise SolverError(f"{self.name} solves MetricStep and GroupLasso, not {problem!r}")
-        if work(problem) > MOST_WORK:
+        if not problem.convex:
+            raise SolverError(f"{self.name} solves convex problems, not {problem!r}")
+        if is_plain(problem) and work(problem) > MOST_WORK:
             raise TooLargeError(f"{problem!r} is too large for {self.name}: use {request.instead}")
         yield from candidates(problem, request.tol)
         return NO_FLOAT

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
 from cvxmetric.proof.conic.cones import Kind, side_of
+from cvxmetric.proof.conic.tape import SUM
 
 MOST_ENTRIES = 12_000_000  # of all kernels, or of all pairs' differences: about 100 bytes each
 LARGEST_SIDE = 100  # of M: an exact test that it is PSD then takes a second
@@ -17,6 +19,7 @@ MOST_COEFFICIENTS = 300_000  # of a conic form: a second or two to read as ratio
 MOST_UNKNOWNS = 5000  # of its Newton system, whose matrix then takes 200 MB
 WIDEST_CONE = 250
 QUICK_WORK = 1e6  # multiplications in a step, at which a whole run takes a few seconds
+QUICK_UNKNOWNS, QUICK_COEFFICIENTS = 150, 5000  # of a conic form, to the same end
 MOST_CONIC_WORK = 2 * 10**9  # about half a minute a step; a conic form often needs only two
 MOST_WORK = 3e8  # about ten seconds a step
 
@@ -36,6 +39,22 @@ def lasso_work(doublets: int, views: int) -> float:
 def is_plain(problem: object) -> bool:
     """Whether this is one of the papers' two problems. A subclass may have changed its terms."""
     return type(problem) in (MetricStep, GroupLasso)
+
+
+def is_small(problem: Any) -> bool:
+    """Whether the exact form of a problem that is not plain exists, and takes only seconds."""
+    conic = problem._bounded_by
+    if not isinstance(conic, ConicProblem):
+        return 0 < problem.reference_entries <= QUICK_COEFFICIENTS
+    form = conic.form
+    unknowns = len(form.c) + int(form.equalities.sum())
+    if unknowns > QUICK_UNKNOWNS or form.A.nnz + 4 * len(form.b) > QUICK_COEFFICIENTS:
+        return False
+    steps = conic.model.tape.steps
+    is_constant = conic.model.tape.is_constant
+    functions = (s for s in steps if s.name not in (SUM, "reciprocal"))
+    has_rational_data = not any(is_constant[step.outputs].any() for step in functions)
+    return has_rational_data and conic.model.is_dcp and not conic.variables.is_logarithmic
 
 
 def work(problem: Any) -> float:

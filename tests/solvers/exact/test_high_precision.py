@@ -3,11 +3,18 @@
 import math
 import time
 
+import cvxpy as cp
+import numpy as np
+import planted
 import pytest
+from exact_models import own_problems
 from hard_instances import hard_lasso, hard_step
 from rational_judge import false_claims
 
 import cvxmetric as cm
+from cvxmetric.proof.conic.exact import ExactVector
+from cvxmetric.proof.rational import fmpq
+from cvxmetric.proof.verdict import Witnessed
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.registry import resolve
 
@@ -63,9 +70,46 @@ def test_it_looks_at_the_clock_at_every_step(make_step, monkeypatch):
     assert (solution.status, solution.iterations < 20) == ("time_limit", True)
 
 
-def test_it_refuses_other_problems_and_large_ones(make_step):
-    views, pairs = [[[0.0], [1.0], [3.0]]], [[0, 1], [0, 2]]
-    with pytest.raises(cm.SolverError, match="solves MetricStep and GroupLasso"):
-        cm.solve(cm.ITMLProblem(views, pairs, [-1, 1]), HIGH)
+def test_it_refuses_other_problems_and_large_ones(make_step, problems):
+    with pytest.raises(cm.SolverError, match="solves convex problems"):
+        cm.solve(problems["whole"], HIGH)
     with pytest.raises(ValueError, match="too large"):
         cm.solve(make_step(d=60, count=1000), HIGH, max_iter=1)
+
+
+@pytest.mark.parametrize("name", ["step", "variant", "lasso", "LMNN", "ITML"])
+def test_it_runs_by_name_on_our_problems(name):
+    problem = own_problems()[name]
+    solution, other = cm.solve(problem, "high-precision"), cm.solve(problem)
+    assert (solution.solver, solution.status) == (HIGH.name, "optimal")
+    assert solution.objective == pytest.approx(other.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("seed", [*range(12), 15, 16, 32])
+def test_its_claims_about_planted_models_are_true(seed):
+    case = planted.planted(seed)
+    solution = cm.solve(case.model, "high-precision")
+    assert solution.converged
+    assert planted.false_claims(case, solution) == []
+
+
+def test_auto_turns_to_it_where_float64_stalls_on_a_model():
+    """Each step doubles an error, so that 60 of them leave float64 no digit."""
+    v = cp.Variable(61)
+    constraints = [v[0] == 1, v[1:] == 2 * v[:-1] - 1, v >= 0, v <= 5]
+    model = cp.Problem(cp.Minimize(2 - v[60]), constraints)
+    assert stages(cm.from_cvxpy(model))[-1] == HIGH.name
+    for solver in ("auto", HIGH):
+        solution = cm.solve(model, solver)
+        assert solution.status == "optimal"
+        assert solution.lower_bound <= 1 <= solution.upper_bound
+
+
+def test_the_kernel_takes_no_false_witness():
+    x = cp.Variable()
+    problem = cm.from_cvxpy(cp.Problem(cp.Minimize(x), [x >= 1]))
+    wrong, right = (Witnessed(np.ones(1), ExactVector([fmpq(n)])) for n in (2, 1))
+    assert (problem.proved_bound(wrong)[1], problem.proved_bound(right)[1]) == (-math.inf, 1)
+    assert problem.infeasibility_proof(right) is None
+    assert problem.unboundedness_proof(right) is None
+    assert problem._ceiling_near(0.0, 1.0, ExactVector([fmpq(0)])).value == math.inf

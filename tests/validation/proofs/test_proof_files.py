@@ -2,7 +2,9 @@
 
 import ast
 import copy
+import itertools
 import json
+import math
 import subprocess
 import sys
 from fractions import Fraction
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flint import arb, ctx, fmpq
 from hypothesis import given
 from hypothesis import strategies as st
 from rational_judge import exact, pivots
@@ -262,3 +265,127 @@ def test_a_file_holds_the_rows_in_use_and_keeps_to_the_limits(tmp_path, monkeypa
     with pytest.raises(ValueError, match="past the limit"):
         proof.save(path)
     assert path.read_text() == before
+
+
+CONIC_CLAIMS = {
+    "symmetric": "0.718245836",
+    "curved": "3.4781633055421",
+    "infeasible": "no point is feasible",
+    "unbounded": "the objective is unbounded",
+}
+
+
+def conic_sample(name):
+    return json.loads((SAMPLES / f"v2-{name}.json").read_text())
+
+
+def is_inside(kind, v, alpha=None, dual=False):
+    """By each cone's definition, in 400-bit balls where it is not algebraic."""
+    if kind in ("zero", "nonnegative"):
+        return min(v) >= 0 if kind == "nonnegative" else dual or not any(v)
+    if kind in ("second-order", "rotated"):
+        head = 1 + (kind == "rotated")
+        return min(v[:head]) >= 0 and head * v[0] * v[head - 1] >= v[head:].dot(v[head:])
+    if kind == "semidefinite":
+        side = math.isqrt(2 * len(v))
+        upper = exact(np.zeros((side, side)))
+        upper[np.triu_indices(side)] = v
+        return pivots(upper + upper.T - (not dual) * np.diag(np.diagonal(upper))) is not None
+    with ctx.workprec(400):
+        a, b, c = (arb(fmpq(n.numerator, n.denominator)) for n in map(Fraction, v))
+        if kind == "exponential":
+            edge = (a == 0 and b >= 0 if dual else b == 0 and a <= 0) and c >= 0
+            if dual:
+                return edge or (a < 0 and -a * (b / a - 1).exp() <= c)
+            return edge or (b > 0 and b * (a / b).exp() <= c)
+        p = arb(fmpq(*Fraction(alpha).as_integer_ratio()))
+        a, b = (a / p, b / (1 - p)) if dual else (a, b)
+        return a >= 0 and b >= 0 and (c == 0 or a**p * b ** (1 - p) >= abs(c))
+
+
+def conic_claim_holds(document):
+    problem = document["problem"]
+    sign = 1 if problem["goal"] == "minimum" else -1
+    c, b, offset = sign * exact(problem["cost"]), exact(problem["b"]), Fraction(problem["offset"])
+    A = exact(np.zeros((len(b), len(c))))
+    for i, k, entry in problem["A"]:
+        A[i, k] = Fraction(entry)
+    bounds = (document[name] for name in ("lower", "upper"))
+    lower, upper = [sign * (float(t) if "inf" in t else Fraction(t)) for t in bounds][::sign]
+
+    def inside(v, dual=False):
+        parts = np.split(v, np.cumsum([cone[1] for cone in problem["cones"]]))
+        each = zip(problem["cones"], parts, strict=False)
+        return all(is_inside(cone[0], part, *cone[2:], dual=dual) for cone, part in each)
+
+    if document["dual"] is not None:
+        y = exact(document["dual"])
+        if lower == math.inf:
+            return inside(y, True) and not A.T.dot(y).any() and b.dot(y) < 0
+        if not (inside(y, True) and all(A.T.dot(y) == c) and sign * offset - b.dot(y) >= lower):
+            return False
+    x = exact(document["point"])
+    if document["ray"] is not None:
+        ray = exact(document["ray"])
+        return inside(A.dot(x) + b) and inside(A.dot(ray)) and c.dot(ray) < 0
+    return inside(A.dot(x) + b) and c.dot(x) + sign * offset <= upper
+
+
+@pytest.mark.parametrize("name", CONIC_CLAIMS)
+def test_the_samples_of_version_2_keep_passing(name):
+    assert check(conic_sample(name))["proved"].startswith(CONIC_CLAIMS[name])
+    assert conic_claim_holds(conic_sample(name))
+
+
+@pytest.mark.parametrize("name", CONIC_CLAIMS)
+def test_a_change_to_one_number_of_a_conic_proof_passes_only_if_the_claim_still_holds(name):
+    document, rejected = conic_sample(name), set()
+    for path, old in leaves(document):
+        if not (isinstance(old, str) and checker.NUMBER.fullmatch(old)):
+            continue
+        number = Fraction(old)
+        nudges = [(abs(number) or 1) * Fraction(1, 10**k) for k in (2, 40)]
+        news = [number + sign * nudge for nudge in nudges for sign in (1, -1)]
+        for new in news + ([] if "cones" in path else [0, -number]):
+            altered = changed(document, path, str(new))
+            try:
+                passed = bool(check(altered))
+            except checker.NotProved:
+                passed = False
+                rejected.add(path[1] if path[0] == "problem" else path[0])
+            assert passed == conic_claim_holds(altered), (path, new)
+    assert {"A", "b"} <= rejected
+    assert rejected & {"dual", "ray"}
+
+
+def test_no_conic_claim_passes_without_its_witness():
+    for name, key in itertools.product(CONIC_CLAIMS, ("point", "ray", "dual")):
+        if conic_sample(name)[key] is not None:
+            with pytest.raises(checker.NotProved):
+                check(conic_sample(name) | {key: None})
+    for name, bound in itertools.product(("symmetric", "curved"), ("inf", "-inf")):
+        with pytest.raises(checker.NotProved):
+            check(conic_sample(name) | {"lower": bound, "upper": bound})
+    with pytest.raises(checker.NotProved):
+        check(changed(conic_sample("unbounded"), ("problem", "goal"), "minimum"))
+
+
+@pytest.mark.parametrize("name", ["symmetric", "curved", "unbounded"])
+def test_a_wrong_type_anywhere_in_a_conic_proof_is_refused_without_a_crash(name):
+    document = conic_sample(name)
+    paths = {path[:n] for path, _ in leaves(document) for n in range(1, len(path) + 1)}
+    for path, junk in itertools.product(paths, ({}, [[]], True, 1.5, "1e5", "1/0", 10**6, -1)):
+        with pytest.raises((ValueError, checker.NotProved)):
+            check(changed(document, path, junk))
+
+
+@pytest.mark.parametrize("kind", ["exponential", "power"])
+def test_the_curved_cones_agree_with_their_definitions(kind):
+    alpha = Fraction(101, 304) if kind == "power" else None
+    cone = checker.Cone(kind, 3, alpha)
+    for v in itertools.product(map(Fraction, (-3, 0, "1/2", 2, 7)), repeat=3):
+        is_on_boundary = (v[0] == v[1] == abs(v[2])) if alpha else (v[0] == 0 and v[1] == v[2])
+        assert checker.in_cone(cone, v) == (
+            is_inside(kind, v, alpha) or (is_on_boundary and v[1] >= 0)
+        )
+        assert checker.in_dual_cone(cone, v) == is_inside(kind, v, alpha, dual=True)
