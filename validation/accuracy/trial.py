@@ -23,7 +23,6 @@ from cvxmetric.estimators.missing import EmptyRowsWarning, MissingViews
 from cvxmetric.estimators.solving import Rerun, remembering_runs
 from cvxmetric.formulations.checks import Array, Indices, as_floats
 from cvxmetric.formulations.operators.principal_axes import principal_axes
-from cvxmetric.solvers.clock import Race
 from cvxmetric.solvers.hierarchical.training_run import training_run
 from cvxmetric.solvers.solution import Record, Solution, Status
 from cvxmetric.validation.accuracy.classifiers import by_neighbours, by_svms, sample_weights
@@ -187,7 +186,8 @@ def _path(solution: Solution, rerun: Rerun) -> tuple[Record, ...]:
     """A fit judges few iterates, so as to be quick. Where they make no curve, it is run again."""
     if len(solution.history) > min(solution.iterations, FEWEST_FOR_A_CURVE):
         return ()
-    return rerun(max_iter=solution.iterations, race=Race()).history
+    every = max(solution.iterations // (2 * FEWEST_FOR_A_CURVE), 1)
+    return rerun(max_iter=solution.iterations, every=every).history
 
 
 def _raw_costs(model: Any) -> tuple[float, ...]:
