@@ -45,7 +45,6 @@ from .solvers.solution import Status as Status
 from .solvers.solver import Solver as Solver
 from .solvers.solver import SolverError as SolverError
 from .validation.accuracy.evaluation import evaluate as evaluate
-from .validation.comparison import compare as compare
 from .validation.conformance.suite import assert_conforms as assert_conforms
 from .validation.conformance.suite import conformance as conformance
 from .validation.cross_check import cross_check as cross_check
@@ -66,4 +65,5 @@ from .validation.proofs.proof import prove as prove
 from .validation.proofs.proof import solve_exactly as solve_exactly
 from .validation.sweeps.sweep import load_sweep as load_sweep
 from .validation.sweeps.sweep import sweep as sweep
+from .validation.tables import compare as compare
 from .validation.terms import check_term as check_term

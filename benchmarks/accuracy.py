@@ -33,8 +33,8 @@ from cvxmetric.validation.accuracy.forms import Form
 from cvxmetric.validation.accuracy.grids import candidates_by_title
 from cvxmetric.validation.accuracy.learners import PIPELINES, PUBLISHED, unfitted
 from cvxmetric.validation.accuracy.rivals import RIVALS
+from cvxmetric.validation.accuracy.running import tuned_trial
 from cvxmetric.validation.accuracy.splits import Split, with_folds
-from cvxmetric.validation.accuracy.tuning import tuned_trial
 from cvxmetric.validation.tables import write_text
 
 FORMAT = 1

@@ -351,7 +351,8 @@ inherit_docstring(MetricLearner)
 
 def _guided(samples: Samples, rng: np.random.Generator, marker: Any, **given: Any) -> Training:
     """Training data that has no blocks yet, with its checked classes, pairs or triplets."""
-    data, n = Training(samples.views, [], rng), len(samples)
+    data = Training(samples.views, [], rng)
+    n = len(samples)
     if "triplets" in given:
         return replace(data, triplets=as_pairs(given["triplets"], n, "triplets", width=3))
     if "pairs" in given:

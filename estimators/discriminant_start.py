@@ -100,7 +100,8 @@ def map_weights(distances: Array, y: Indices) -> Array:
     This is the likelihood of neighbourhood components analysis (Goldberger et al., 2004).
     """
     kinds, K, queries, _ = distances.shape
-    flat, own = distances.reshape(kinds * K, -1), np.arange(queries)
+    flat = distances.reshape(kinds * K, -1)
+    own = np.arange(queries)
     same = y[own, None] == y
     first = np.log(np.outer(FIRST_WEIGHTS, np.full(K, 1 / K)))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,7 +16,6 @@ from cvxmetric.estimators.discriminant_start import (
     start_flops,
 )
 from cvxmetric.estimators.inputs import as_flag, warn
-from cvxmetric.estimators.last_iterate import LastIterate
 from cvxmetric.estimators.pair_learner import PairLearner
 from cvxmetric.estimators.stopping import Hits, clear_best, held_out, neighbour_hits, pair_hits
 from cvxmetric.estimators.training import Posed, Training
@@ -26,10 +25,12 @@ from cvxmetric.formulations.hierarchical.problem import (
     HierarchicalMetric,
     refuse_many_components,
 )
+from cvxmetric.formulations.problem import Problem
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.hierarchical import for_whole_problem
 from cvxmetric.solvers.hierarchical.algorithm1 import Algorithm1
-from cvxmetric.solvers.solution import Solution
+from cvxmetric.solvers.solution import Solution, Status
+from cvxmetric.solvers.solver import Candidate, Iterate, Request
 from cvxmetric.solvers.threads import blas_threads_for
 
 Trial = tuple[HierarchicalMetric, Factors | None, Callable[[Array], Hits]]  # a start and a judge
@@ -136,7 +137,8 @@ class HM3L(PairLearner):
         if not isinstance(self.init, str) or self.init not in FIRST_STOP:
             raise ValueError(f"init must be 'discriminant' or 'pca', not {self.init!r}")
         as_flag(self.early_stopping, "early_stopping")
-        solver, views = for_whole_problem(self.solver), list(data.each_view())
+        solver = for_whole_problem(self.solver)
+        views = list(data.each_view())
         as_published = not any(self._own_steps().values())
         if as_published and isinstance(solver, Algorithm1) and solver.step is not None:
             solver = LastIterate(solver.step)
@@ -217,7 +219,8 @@ class HM3L(PairLearner):
         if trial is None:
             return first
         problem, start, judge = trial
-        problem, solver = _without_bound(problem), for_whole_problem(self.solver)
+        problem = _without_bound(problem)
+        solver = for_whole_problem(self.solver)
 
         def hits_after(steps: int) -> Hits | None:
             if not data.budget.left:
@@ -230,7 +233,8 @@ class HM3L(PairLearner):
         return clear_best(first, hits_after)
 
     def _trial_on_samples(self, data: Training, views: list[Array]) -> Trial | None:
-        y, spared = data.classes, as_count(self.n_neighbors, "n_neighbors") + 1
+        y = data.classes
+        spared = as_count(self.n_neighbors, "n_neighbors") + 1
         kept, held = held_out(y, TRIAL_SAMPLES, spared, data.rng)
         # With more columns than samples the start separates the classes, and more steps overfit.
         separated = self.init == "discriminant" and len(kept) <= sum(v.shape[1] for v in views)
@@ -248,6 +252,28 @@ class HM3L(PairLearner):
         part = replace(data, given=(pairs[kept], labels[kept]))
         problem, start = self._problem(part, list(views))
         return problem, start, partial(pair_hits, problem, pairs[held], labels[held])
+
+
+@dataclass(frozen=True)
+class LastIterate(Algorithm1):
+    """Algorithm 1 for one run. The paper returns its last iterate, and our driver the best."""
+
+    last: list[Candidate] = field(default_factory=list, repr=False, compare=False)
+
+    def iterates(self, problem: HierarchicalMetric, request: Request) -> Iterator[Iterate]:
+        for iterate in super().iterates(problem, request):
+            if isinstance(iterate, Candidate) and iterate.steps:
+                self.last[:] = [iterate]
+            yield iterate
+
+    def ended(self, problem: Problem, best: Solution, tol: float) -> Solution:
+        """The run's solution with the last point, judged afresh, if it did all its iterations."""
+        if best.status is not Status.ITERATION_LIMIT or not self.last:
+            return best
+        judged = run(problem, Algorithm1(self.step), tol, max_iter=0, start=self.last[0].x)
+        return replace(
+            judged, iterations=best.iterations, seconds=best.seconds, history=best.history
+        )
 
 
 def _without_bound(problem: Any) -> HierarchicalMetric:

@@ -182,7 +182,8 @@ def _scores(
     """The principal components of all views side by side, and which are absent, and so zero."""
     scores, absent = [], []
     for view, scaling, basis in zip(views, scalings, axes, strict=True):
-        gaps, part = absent_rows(view), np.zeros((view.shape[0], basis.shape[1]))
+        gaps = absent_rows(view)
+        part = np.zeros((view.shape[0], basis.shape[1]))
         if not gaps.all():
             part[~gaps] = scaling.product(present(view), basis)
         scores.append(part)
@@ -209,7 +210,9 @@ def _conditional_means(scores: Array, absent: Array, precision: Array) -> Array:
 
 def _expected_scatter(scores: Array, absent: Array, precision: Array) -> Array:
     """The E-step: that of the conditional means, plus the conditional covariances."""
-    means, gradients, uncertainty = scores.copy(), scores @ precision, np.zeros_like(precision)
+    means = scores.copy()
+    gradients = scores @ precision
+    uncertainty = np.zeros_like(precision)
     for rows, gap in _patterns(absent):
         covariance = np.linalg.inv(precision.take(gap, axis=0).take(gap, axis=1))
         means[np.ix_(rows, gap)] = -gradients[np.ix_(rows, gap)] @ covariance

@@ -183,7 +183,8 @@ def _best_threshold(
     cuts = np.r_[np.nextafter(values[0], -np.inf), (values[:-1] + values[1:]) / 2, values[-1]]
     similar, dissimilar = np.sort(distances[signs > 0]), np.sort(distances[signs < 0])
     hits, false_alarms = (np.searchsorted(kind, cuts, "right") for kind in (similar, dissimilar))
-    tpr, tnr = hits / len(similar), (len(dissimilar) - false_alarms) / len(dissimilar)
+    tpr = hits / len(similar)
+    tnr = (len(dissimilar) - false_alarms) / len(dissimilar)
     merits = {
         "accuracy": [hits - false_alarms],
         "f_beta": [hits / np.maximum(beta**2 * len(similar) + hits + false_alarms, 1)],

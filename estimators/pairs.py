@@ -52,7 +52,8 @@ def ranks_in_groups(groups: Indices, rng: np.random.Generator) -> Indices:
     """Each member's place in a random order of its group."""
     order = rng.permutation(len(groups))
     order = order[np.argsort(groups[order], kind="stable")]
-    sizes, ranks = np.bincount(groups), np.empty_like(order)
+    sizes = np.bincount(groups)
+    ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[groups[order]]
     return ranks
 
@@ -131,7 +132,8 @@ def nearest_neighbours(
 
 def _smallest(table: Array, k: int) -> tuple[Indices, Indices]:
     """The rows and columns of each row's k smallest finite entries. `table` is overwritten."""
-    k, every = min(k, table.shape[1]), np.arange(len(table))
+    k = min(k, table.shape[1])
+    every = np.arange(len(table))
     if k > MOST_SCANS:
         columns = np.argpartition(table, k - 1, axis=1)[:, :k]
         values = np.take_along_axis(table, columns, axis=1)

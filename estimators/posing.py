@@ -21,7 +21,8 @@ def small_problem(method: str, views: Sequence[Matrix], y: Any, seed: int = 0) -
 
     It takes a few samples of the largest classes, and their leading principal components.
     """
-    classes, rng = class_numbers(y, views[0].shape[0]), generator(seed)
+    classes = class_numbers(y, views[0].shape[0])
+    rng = generator(seed)
     largest = np.argsort(-np.bincount(classes), kind="stable")[:CLASSES]
     members = [rng.permutation(np.flatnonzero(classes == c))[:ROWS_PER_CLASS] for c in largest]
     members = members[:2] + [rows for rows in members[2:] if len(rows) > 1]

@@ -68,7 +68,8 @@ class Reduction:
         self, budget: Budget, views: Sequence[Matrix], may_drop: bool
     ) -> tuple[Reduction, int]:
         """This reduction or a harsher one, and a number of samples, whose set-up has time."""
-        n, widest = views[0].shape[0], max(sum(views[k].shape[1] for k in g) for g in self.groups)
+        n = views[0].shape[0]
+        widest = max(sum(views[k].shape[1] for k in g) for g in self.groups)
         wanted = min(n, widest, self.most or widest)
 
         def flops(rows: int, most: int) -> float:
@@ -92,7 +93,9 @@ class Reduction:
     def _flops(self, members: Sequence[Matrix], n: int) -> float:
         """About the work on n samples of one block before a solver's first iteration."""
         width = sum(view.shape[1] for view in members)
-        side, kept, entries = min(n, width), min(n, width, self.most or width), n * width
+        side = min(n, width)
+        kept = min(n, width, self.most or width)
+        entries = n * width
         if self._cuts(members):
             entries = sum(map(stored_entries, members)) * n // members[0].shape[0]
         work = PASSES * FLOPS_AN_ENTRY * entries + self.set_up_flops(n, kept)

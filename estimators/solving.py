@@ -38,7 +38,8 @@ def remembering_runs() -> Iterator[list[Rerun]]:
 
 
 def solved(problem: Problem, say: Callable[[str], None], **settings: Any) -> Solution:
-    rerun, reruns = partial(run, problem, **settings), _reruns.get()
+    rerun = partial(run, problem, **settings)
+    reruns = _reruns.get()
     if reruns is not None:
         reruns.append(rerun)
     return rerun(callback=progress(say))
@@ -51,7 +52,8 @@ def warm_start(problem: Problem, previous: tuple[Problem, Solution] | None) -> S
     """
     if previous is None or not flatten(previous[1].x).any():
         return None
-    old, new = previous[0].arguments(), problem.arguments()
+    old = previous[0].arguments()
+    new = problem.arguments()
     shared = [name for name in PROBLEM_DATA if name in old and name in new]
     same = old.get("n_components") == new.get("n_components")
     return previous[1] if same and all(_equal(old[name], new[name]) for name in shared) else None

@@ -117,7 +117,8 @@ def _from_columns(model: Any, X: Any, layout: Layout | None) -> Samples:
 
 
 def _picked(views: Mapping[Any, Any], table: Any) -> Layout:
-    names, found = _names(views, len(views)), frames.headings(table)
+    names = _names(views, len(views))
+    found = frames.headings(table)
     positions = [frames.chosen_columns(views[key], table, str(key)) for key in views]
     if not all(positions):
         raise ValueError(f"views gives {names[positions.index([])]!r} no column")
@@ -130,7 +131,8 @@ def _picked(views: Mapping[Any, Any], table: Any) -> Layout:
 
 def _from_tables(model: Any, X: Any, layout: Layout | None) -> Samples:
     """A list or a mapping of views."""
-    fitting, named_by = layout is None, model.views if isinstance(model.views, Mapping) else X
+    fitting = layout is None
+    named_by = model.views if isinstance(model.views, Mapping) else X
     names = _names(named_by, len(X)) if layout is None else layout.names
     parts = _by_name(X, names, model.missing_views and not fitting) if isinstance(X, Mapping) else X
     if len(parts) != len(names):

@@ -117,7 +117,8 @@ def run(
     that proof is ours. With `race`, judging is charged neither to `seconds` nor to `max_time`.
     """
     given, began = problem, time.perf_counter()
-    problem, tol = as_problem(given), as_number(tol, "tol")
+    problem = as_problem(given)
+    tol = as_number(tol, "tol")
     compiling = 0.0 if problem is given else time.perf_counter() - began
     stages = resolve(solver, problem, tol)
     limits = Limits(

@@ -39,7 +39,8 @@ def _scs(
     from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS, dims_to_solver_dict
 
     arrays = {name: data[name] for name in "AbcP" if name in data}
-    cones, options = dims_to_solver_dict(data["dims"]), SCS.parse_solver_options(options)
+    cones = dims_to_solver_dict(data["dims"])
+    options = SCS.parse_solver_options(options)
     solver = _keeping_the_signal(lambda: scs.SCS(arrays, cones, verbose=verbose, **options))
     start = {name: cache["SCS"][name] for name in "xys"} if warm and "SCS" in cache else {}
     result = solver.solve(**start)

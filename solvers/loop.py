@@ -346,7 +346,8 @@ class Run:
         message = self.message if status in (Status.ITERATION_LIMIT, Status.TIME_LIMIT) else ""
         # A point that passes by breaking a constraint may lie just below the bound.
         undercuts = status is Status.OPTIMAL and c.gap < 0
-        dual, conflict = _dense(best.dual), tuple[int, ...]()
+        dual = _dense(best.dual)
+        conflict = tuple[int, ...]()
         if status is Status.INFEASIBLE:
             conflict = self.problem._bounded_by._conflict(dual)
             message = self.problem.explain_conflict(dual).detail

@@ -103,7 +103,7 @@ def resolve(solver: SolverLike, problem: Problem, tol: float) -> Sequence[Solver
         problem = problem._posed
         if not isinstance(problem, solver.solves):
             raise ValueError(
-                f"{solver.name} does not solve {type(problem).__name__}; "
+                f"{solver.name} does not solve {_called(problem)}; "
                 f"these do: {', '.join(['auto', *solver_names(problem)])}"
             )
         return [solver]
@@ -113,7 +113,8 @@ def resolve(solver: SolverLike, problem: Problem, tol: float) -> Sequence[Solver
 
 
 def _by_name(given: str, problem: Problem, tol: float) -> Sequence[Solver]:
-    name, own = given.lower().replace("_", "-"), own_solvers(problem)
+    name = given.lower().replace("_", "-")
+    own = own_solvers(problem)
     if name == "auto":
         family = family_of(problem)
         return family.auto(problem, tol) if family else [Reference("clarabel"), Reference("scs")]
@@ -125,10 +126,14 @@ def _by_name(given: str, problem: Problem, tol: float) -> Sequence[Solver]:
     if given.lower() in references:
         return [Reference(given.lower())]
     known = ", ".join(["auto", *own, *references])
+    kind = _called(problem)
     if references and given.lower() in installed_conic():
-        kind = type(problem).__name__
-        raise ValueError(f"{given} lacks a cone that this {kind} needs; these solve it: {known}")
-    raise ValueError(f"unknown solver {given!r} for {type(problem).__name__}; known: {known}")
+        raise ValueError(f"{given} lacks a cone that {kind} needs; these solve it: {known}")
+    raise ValueError(f"unknown solver {given!r} for {kind}; known: {known}")
+
+
+def _called(problem: Problem) -> str:
+    return "this CVXPY model" if isinstance(problem, ConicProblem) else type(problem).__name__
 
 
 def _suitable_references(problem: Problem) -> list[str]:

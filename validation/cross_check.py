@@ -107,7 +107,8 @@ def cross_check(
             on_start(entry.name)
         attempts.append(_attempt(problem, entry, terms))
 
-    began, witnesses = time.perf_counter(), list(attempts)
+    began = time.perf_counter()
+    witnesses = list(attempts)
     is_users_class = has_reference(problem) and not is_ours(type(problem._posed))
     if is_users_class and not any(attempt.reading for attempt in attempts):
         # Only a reference can show that a user's bound or declaration is wrong.
@@ -249,7 +250,8 @@ def _judged(attempt: _Attempt, evidence: Evidence, problem_at_fault: bool) -> Ro
     certificate, verdict = evidence.decide(solution, tolerance, not attempt.backend)
     grade, reason = Grade.PASSED, ""
     if not verdict.passed:
-        grade, reason = Grade.FAILED, _complaint(solution, certificate, verdict.reason)
+        grade = Grade.FAILED
+        reason = _complaint(solution, certificate, verdict.reason)
         unproved = verdict.outcome is Outcome.GAP and not evidence.is_beaten(solution, tolerance)
         if evidence.fault or (problem_at_fault and (attempt.backend or unproved)):
             grade, reason = Grade.UNJUDGED, "the problem is at fault"

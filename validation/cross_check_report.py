@@ -275,7 +275,7 @@ class Report(Tabular):
         refuter, conflict = self._refuter(), self.conflict
         if refuter is None:
             return ""
-        if isinstance(self.problem._bounded_by, ConicProblem):
+        if not hasattr(self.problem, "pairs") or isinstance(self.problem._bounded_by, ConicProblem):
             return f": {refuter.message}"
         listed = ", ".join(map(str, conflict[:8])) + (", ..." if conflict[8:] else "")
         return f"; {len(conflict)} of the pairs conflict: {listed}"

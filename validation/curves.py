@@ -145,7 +145,8 @@ def _draw_gaps(
     styles: dict[str, dict[str, Any]] = {}
     shows_raw = shows_gap = False
     for curve in curves:
-        best, iterates = curve.best(), curve.raw()
+        best = curve.best()
+        iterates = curve.raw()
         legend = curve.legend
         first = legend not in styles
         styles[legend] = curve.style

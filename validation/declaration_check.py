@@ -71,7 +71,8 @@ def declaration_fault(
     problem: Problem, backend: str, first: Reading, gap: float, tol: float, seconds: float
 ) -> str:
     """What is wrong with the declaration, if anything. `gap` is that of the backend's point."""
-    mismatch, noise = first.declared - first.objective, SUSPICIOUS * max(tol, FINEST)
+    mismatch = first.declared - first.objective
+    noise = SUSPICIOUS * max(tol, FINEST)
     sizes = abs(mismatch) / first.unit, first.violation, abs(gap)
     if not (doubts := [min(size, 1.0) for size in sizes if size > noise]):
         return ""
@@ -102,7 +103,8 @@ def declaration_fault(
 
 @np.errstate(all="ignore")
 def _second_reading(problem: Problem, backend: str, tol: float, seconds: float) -> Reading | None:
-    recorder, request = Recorder(), Request(tol, deadline=time.perf_counter() + seconds)
+    recorder = Recorder()
+    request = Request(tol, deadline=time.perf_counter() + seconds)
     with suppress(SolverError):
         next(Reference(backend, declare=recorder).iterates(problem, request))
     return recorder.read()

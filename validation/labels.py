@@ -65,7 +65,7 @@ def _is_formula(text: str) -> bool:
         MathTextParser("path").parse(f"${text}$")
     except ValueError:
         warnings.warn(
-            f"{text!r} is no formula of matplotlib's, so it is shown as text", stacklevel=1
+            f"matplotlib cannot read {text!r} as a formula, so it is shown as text", stacklevel=1
         )
         return False
     return True

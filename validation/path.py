@@ -223,7 +223,8 @@ class _CompiledOnce:
 def _place_values(axes: Any, values: tuple[float, ...]) -> list[float]:
     """Positions on a logarithmic axis, with 0 and infinity set apart at its ends."""
     ordinary = [value for value in values if 0 < value < math.inf] or [1.0]
-    low, high = math.floor(math.log10(min(ordinary))), math.ceil(math.log10(max(ordinary)))
+    low = math.floor(math.log10(min(ordinary)))
+    high = math.ceil(math.log10(max(ordinary)))
     stride = max(math.ceil((high - low) / 7), 1)
     ends = {0.0: (10.0 ** (low - stride), "0"), math.inf: (10.0 ** (high + stride), r"$\infty$")}
     axes.set_xscale("log")

@@ -118,7 +118,8 @@ class _Check:
 
     def _value_against_expression(self) -> Iterator[str]:
         for x in [*(v for v, _ in self.cases), *self._proxes]:
-            ours, theirs = self.probe.value(x), self.probe.declared_value(x)
+            ours = self.probe.value(x)
+            theirs = self.probe.declared_value(x)
             if not _close(ours, theirs, SOLVED if self.probe.has_variables else EXACT):
                 yield f"at {_size(x)}, value gives {ours:.9g} and expression {theirs:.9g}"
 
@@ -132,7 +133,8 @@ class _Check:
             moves = [v - p, p, *(self.probe.point(self.rng, np.abs(v).max()) for _ in range(4))]
             nearby = (p + t * move for move in moves for t in (1e-3, -1e-3, 0.1, -0.1))
             for y in [*nearby, *self._proxes]:
-                there, rise = value(y), float(np.vdot(slope, y - p))
+                there = value(y)
+                rise = float(np.vdot(slope, y - p))
                 noise = abs(here) + abs(there) + np.vdot(np.abs(v) / step, np.abs(y - p))
                 if there - here < rise - EXACT * noise - rounding:
                     yield f"prox at {_size(v)} with step {step:g} does not minimise by value"
@@ -166,7 +168,9 @@ class _Check:
             for z in others if exact else ():
                 for long in (step, 1e4 * step):
                     x = probe.prox(long * z, long)
-                    product, cost, given = float(np.vdot(z, x)), value(x), probe.conjugate(z)
+                    product = float(np.vdot(z, x))
+                    cost = value(x)
+                    given = probe.conjugate(z)
                     if given < product - cost - tol * (abs(product) + abs(cost) + floor):
                         least = product - cost
                         yield f"at {_size(z)} it gives {given:.9g}, but it is at least {least:.9g}"

@@ -48,7 +48,8 @@ class TrueErrors(Tabular):
 
     @classmethod
     def of(cls, report: Report, digits: int, max_time: float | None = None) -> TrueErrors:
-        posed, bits = exactly(report.problem), bits_for(digits)
+        posed = exactly(report.problem)
+        bits = bits_for(digits)
         ends = math.inf if max_time is None else time.perf_counter() + max_time
         proof = Proof(posed.problem, enclose(posed, bits, ends))
         return cls(proof, digits, tuple(_measured(posed, proof, row, bits) for row in report.rows))

@@ -40,7 +40,8 @@ class KernelFeatures:
         apart = squared[squared > NOISE * squared.max()]
         width = bandwidth**2 * (float(np.median(apart)) if apart.size else 1.0)
         kernel = np.exp(-squared / width)
-        centre, n = kernel.mean(axis=0), len(kernel)
+        centre = kernel.mean(axis=0)
+        n = len(kernel)
         kernel -= np.add.outer(centre, centre) - centre.mean()
         values, vectors = linalg.eigh(kernel, subset_by_index=(n - min(most or n, n), n - 1))
         kept = np.flatnonzero(values > NOISE * n)[::-1]

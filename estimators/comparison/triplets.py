@@ -81,7 +81,9 @@ class TripletLearner(MetricLearner):
         return Posed(problem, lambda s: hinge_factors(s, problem.blocks(s.x), self._remedy))
 
     def _from_classes(self, data: Training) -> tuple[list[Array], Indices, Indices]:
-        k, views, y = as_count(self.n_neighbors, "n_neighbors"), data.views, data.classes
+        k = as_count(self.n_neighbors, "n_neighbors")
+        views = data.views
+        y = data.classes
         if self.max_samples is not None and len(y) > as_count(self.max_samples, "max_samples", 3):
             rows = np.sort(data.rng.permutation(len(y))[: self.max_samples])
             views, y = [view[rows] for view in views], y[rows]
@@ -91,7 +93,8 @@ class TripletLearner(MetricLearner):
         return views, nearest_neighbours(views, y, k)[0], y
 
     def _from_pairs(self, pairs: Indices, labels: Array) -> tuple[Indices, Indices]:
-        both_ways, similar = np.vstack([pairs, pairs[:, ::-1]]), np.tile(labels > 0, 2)
+        both_ways = np.vstack([pairs, pairs[:, ::-1]])
+        similar = np.tile(labels > 0, 2)
         if similar.all() or not similar.any():
             raise ValueError(f"{type(self).__name__} needs both similar and dissimilar pairs")
         return both_ways[similar], both_ways[~similar]

@@ -91,7 +91,8 @@ class Oracles(ABC):
 
     def prox(self, x: Point, step: float) -> Point:
         """The p that minimises step g(p) + |p - x|^2 / 2. It does not read the data."""
-        step, blocks = as_number(step, "step", positive=True), self._blocks(x)
+        step = as_number(step, "step", positive=True)
+        blocks = self._blocks(x)
         penalties = self._penalties
         if not penalties:
             return as_point(self._prox(blocks, step))
@@ -205,12 +206,14 @@ def as_point(blocks: list[Array]) -> Point:
 
 def _prox_of_sum(proxes: Sequence[Callable[[Array, float], Array]], x: Array, step: float) -> Array:
     """Dykstra's method (Bauschke and Combettes, 2008): coordinate ascent on the prox's dual."""
-    corrections, size = [np.zeros_like(x) for _ in proxes], np.linalg.norm(x)
+    corrections = [np.zeros_like(x) for _ in proxes]
+    size = np.linalg.norm(x)
     for _ in range(MOST_SWEEPS):
         moved = 0.0
         for j, prox in enumerate(proxes):
             before, x = x, prox(given := x + corrections[j], step)
-            corrections[j], moved = given - x, moved + float(np.linalg.norm(x - before))
+            corrections[j] = given - x
+            moved = moved + float(np.linalg.norm(x - before))
         if moved <= SETTLED * max(size, np.linalg.norm(x)):
             break
     return x

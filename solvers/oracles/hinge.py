@@ -79,7 +79,7 @@ class HingeOracles(Oracles):
             ]
         except linalg.LinAlgError:
             raise ValueError(
-                "g does not bound the point, since this problem's linear cost is singular"
+                "linear_minimiser's set is unbounded, since this problem's linear cost is singular"
             ) from None
         k = int(np.argmin([values[0] for values, _ in least]))
         vertex = [np.zeros_like(G) for G in blocks]

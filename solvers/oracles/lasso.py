@@ -55,7 +55,7 @@ class LassoOracles(Oracles):
         (G,) = blocks
         prices = np.broadcast_to(self._prices, len(G))
         if not prices.all():
-            raise ValueError("g does not bound the point, since lam or a row's weight is zero")
+            raise ValueError("linear_minimiser's set is unbounded, since lam or a weight is zero")
         lengths = np.linalg.norm(G, axis=1)
         row = np.argmax(lengths / prices)
         vertex = np.zeros_like(G)

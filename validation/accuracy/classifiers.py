@@ -46,7 +46,8 @@ def by_neighbours(train: Array, y: Indices, test: Array) -> dict[str, Indices]:
 
 def by_svms(train: Array, y: Indices, test: Array) -> dict[str, Indices]:
     """A metric's scale is arbitrary, so the training points first get a total variance of 1."""
-    centre, spread = train.mean(axis=0), np.sqrt(train.var(axis=0).sum()) or 1.0
+    centre = train.mean(axis=0)
+    spread = np.sqrt(train.var(axis=0).sum()) or 1.0
     train, test = (train - centre) / spread, (test - centre) / spread
     predictions = {}
     for name, kernel in SVMS.items():

@@ -147,7 +147,8 @@ def evaluate(
     grids = candidates_by_title(learners, as_flag(tune, "tune"), grid)
     if any(len(candidates) > 1 for candidates in grids.values()):
         parts = [splitting.with_folds(part, inner_cv, classes, groups) for part in parts]
-    per_class, baseline = as_flag(per_class, "per_class"), _baseline(baseline, learners)
+    per_class = as_flag(per_class, "per_class")
+    baseline = _baseline(baseline, learners)
     protocol = Protocol(
         tuple(parts),
         description,
@@ -228,7 +229,9 @@ def _baseline(given: str | None, learners: Mapping[str, Learner]) -> str:
     try:
         return given if given in learners else canonical_name(str(given), tuple(learners))
     except ValueError:
-        raise ValueError(f"the baseline {given!r} is no row: {', '.join(learners)}") from None
+        raise ValueError(
+            f"the baseline {given!r} is not among the rows: {', '.join(learners)}"
+        ) from None
 
 
 def _as_dataset(data: Any, y: Any, missing_views: bool) -> Dataset:

@@ -71,7 +71,8 @@ def _stated(learner: Learner) -> Candidates:
     name = name_of(learner)
     if name not in GRIDS:
         return ()
-    given, default = unfitted(learner).get_params(), unfitted(name).get_params()
+    given = unfitted(learner).get_params()
+    default = unfitted(name).get_params()
     fixed = _in_the_title(learner) | {key for key in GRIDS[name] if given[key] != default[key]}
     grid = {key: values for key, values in GRIDS[name].items() if key not in fixed}
     return tuple(ParameterGrid(grid)) if grid else ()

@@ -8,10 +8,9 @@ from pathlib import Path
 from cvxmetric.validation.accuracy.figures import with_raw_costs
 from cvxmetric.validation.accuracy.layout import require_columns
 from cvxmetric.validation.accuracy.report import FORMAT, Evaluation
-from cvxmetric.validation.comparison import compare
 from cvxmetric.validation.files import require_writable
 from cvxmetric.validation.plots import require_figure_format
-from cvxmetric.validation.tables import Tabular, json_text, write_text
+from cvxmetric.validation.tables import Tabular, compare, json_text, write_text
 
 PLOTS = ("confusion", "objective", "embedding")
 

@@ -17,9 +17,8 @@ from cvxmetric.validation.accuracy.grids import described
 from cvxmetric.validation.accuracy.retrieval import RETRIEVAL
 from cvxmetric.validation.accuracy.scores import Row, Scores
 from cvxmetric.validation.accuracy.view_groups import TOGETHER
-from cvxmetric.validation.comparison import compare
 from cvxmetric.validation.files import PathLike
-from cvxmetric.validation.tables import Records, Table, Tabular
+from cvxmetric.validation.tables import Records, Table, Tabular, compare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

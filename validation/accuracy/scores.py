@@ -182,7 +182,9 @@ class Scores:
         counts = np.zeros((len(self.classes),) * 2, dtype=np.intp)
         for trial in row.trials if row.scores(classifier) else ():
             if classifier not in trial.predictions:
-                raise ValueError("an earlier release pickled this result, with only 1-NN's guesses")
+                raise ValueError(
+                    "this result was pickled by a release that kept only 1-NN's predictions"
+                )
             np.add.at(counts, (self.y[trial.split.test], trial.predictions[classifier]), 1)
         return counts
 
@@ -241,7 +243,8 @@ def row_title(row: Row) -> str:
 
 
 def spread(row: Row, classifier: str) -> str | None:
-    mean, std = row.mean(classifier), row.std(classifier)
+    mean = row.mean(classifier)
+    std = row.std(classifier)
     if math.isnan(mean):
         return None
     return f"{mean:.3f}±{std:.3f}" if len(row.trials) > 1 else f"{mean:.3f}"

@@ -40,7 +40,8 @@ class Split:
         """scikit-learn's stratified split. A class of one sample stays in the training part."""
         alone = np.bincount(y)[y] == 1
         rows = np.flatnonzero(~alone)
-        n_classes, n_test = len(np.unique(y[rows])), math.ceil(_share(test_size) * len(rows))
+        n_classes = len(np.unique(y[rows]))
+        n_test = math.ceil(_share(test_size) * len(rows))
         if min(n_test, len(rows) - n_test) < n_classes:
             raise ValueError(
                 f"test_size {test_size:g} splits {len(rows)} samples into {len(rows) - n_test} and "
@@ -52,10 +53,8 @@ class Split:
     @classmethod
     def one_group_a_class(cls, y: Indices, groups: Indices, seed: int) -> Split:
         """The HM3L paper's category recognition (5.2.1). A class of one group only trains."""
-        rng, choices = (
-            np.random.default_rng(seed),
-            (np.unique(groups[y == c]) for c in np.unique(y)),
-        )
+        rng = np.random.default_rng(seed)
+        choices = (np.unique(groups[y == c]) for c in np.unique(y))
         held = np.isin(groups, [rng.choice(own) for own in choices if len(own) > 1])
         if not held.any():
             raise ValueError("every class is a single group, so no group can be left out")
@@ -179,7 +178,7 @@ def _checked(pair: Any, n: int, groups: Indices | None) -> tuple[Indices, Indice
 def _rows(part: NDArray[Any], n: int) -> Indices:
     rows = np.flatnonzero(part) if part.dtype == bool and len(part) == n else part
     if not rows.size:
-        raise ValueError("a part is empty")
+        raise ValueError("the training part or the test part of a split is empty")
     if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n:
         raise ValueError(f"a part must be row numbers from 0 to {n - 1}, or a mask of {n} booleans")
     return rows.astype(np.intp)

@@ -156,9 +156,11 @@ def _embedded(
 
     def attempt(join: Any) -> tuple[Array, Array, float, float]:
         parts = [join([view[rows] for view in views]) for rows in (split.train, split.test)]
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall = time.perf_counter()
+        cpu = time.process_time()
         model.fit(parts[0], known)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        wall = time.perf_counter() - wall
+        cpu = time.process_time() - cpu
         train, test = (as_floats(dense(model.transform(X)), "output") for X in parts)
         return train, test, wall, cpu
 

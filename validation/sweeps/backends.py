@@ -98,7 +98,9 @@ def on_dask(jobs: Sequence[Job], address: str) -> Finished:
     except ImportError:
         raise ValueError("a scheduler needs Dask: pip install 'dask[distributed]'") from None
 
-    sweep_id, waiting, sent = uuid.uuid4().hex, iter(jobs), dict[Any, Job]()
+    sweep_id = uuid.uuid4().hex
+    waiting = iter(jobs)
+    sent = dict[Any, Job]()
     with Client(address, set_as_default=False) as client:
         futures = as_completed(loop=client.loop)
         try:

@@ -57,7 +57,9 @@ def _labelled(given: Any, read: Callable[[Any], Iterator[Entry]], what: str) -> 
     else:
         several = isinstance(given, Iterable) and not isinstance(given, str)
         items = [("", item) for item in (given if several else [given])]
-    entries, taken, texts = [], set[str](), set[str]()
+    entries = []
+    taken = set[str]()
+    texts = set[str]()
     for label, item in items:
         expanded = [item] if isinstance(item, Entry) else list(read(item))
         for entry in expanded:

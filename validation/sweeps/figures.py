@@ -11,9 +11,14 @@ from typing import TYPE_CHECKING, Any
 from cvxmetric.validation import curves
 from cvxmetric.validation.labels import for_matplotlib
 from cvxmetric.validation.plots import legend_below, legend_within, new_figure, tidy, wrapped
-from cvxmetric.validation.sweeps.growth import Series, size_series
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.sweeps.summary import Summary, grouped, ratios_to_fastest
+from cvxmetric.validation.sweeps.summary import (
+    Series,
+    Summary,
+    grouped,
+    ratios_to_fastest,
+    size_series,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

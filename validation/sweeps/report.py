@@ -42,7 +42,8 @@ def html_report(rows: Sequence[Row], headline: str, rates: Sequence[float] = ())
 
 def _table(rows: Sequence[Row]) -> dict[str, Any]:
     """Instances by solvers, for one kind of problem."""
-    cells, solvers = summaries(rows), list(grouped(rows, lambda row: row.solver))
+    cells = summaries(rows)
+    solvers = list(grouped(rows, lambda row: row.solver))
     lines = []
     for instance in grouped(rows, lambda row: row.instance):
         line = [cells.get((instance, solver)) for solver in solvers]

@@ -188,7 +188,8 @@ class Results(Tabular):
         return replace(table, title=title)
 
     def _headline(self) -> str:
-        solved, failed = sum(row.solved for row in self.rows), len(self.failures)
+        solved = sum(row.solved for row in self.rows)
+        failed = len(self.failures)
         skipped = sum(row.status == "skipped" for row in self.rows)
         short = len(self.rows) - solved - failed - skipped
         others = ((short, "fell short"), (failed, "failed"), (skipped, "skipped as too large"))

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 
 from cvxmetric.solvers.solution import Record
-from cvxmetric.validation.sweeps.growth import size_series
 from cvxmetric.validation.sweeps.results import Results
 from cvxmetric.validation.sweeps.rows import Row, environment
-from cvxmetric.validation.sweeps.summary import Summary, ratios_to_fastest
+from cvxmetric.validation.sweeps.summary import Summary, ratios_to_fastest, size_series
 
 AWKWARD = r"_<script>$\frac{$&100%"
 
