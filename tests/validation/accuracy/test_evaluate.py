@@ -188,7 +188,7 @@ def test_a_failed_method_exits_with_1_and_the_other_rows(command, monkeypatch):
         ("--cv 3 --splits 2", "leave out splits"),
         ("--tune --inner-cv 9", "inner_cv cannot split these 24 samples"),
         ("--classifier 2-NN", "unknown classifier"),
-        ("--baseline ITML", "is no row"),
+        ("--baseline ITML", "is not among the rows"),
     ],
 )
 def test_bad_options_get_one_line_before_any_fit(command, arguments, cause):

@@ -239,7 +239,7 @@ def test_an_evaluation_and_a_path_that_the_release_pickled_still_give_their_tabl
 def test_the_objective_plot_shows_the_path_and_leaves_the_fit_as_it_was():
     result = cm.evaluate([WINE], "ITML", y=CULTIVAR, splits=1, rivals=False)
     trial = result.rows[0].trials[0]
-    steps, objectives = result.plot_objectives().axes[0].lines[0].get_xydata().T
+    steps, objectives = result.plot_objective().axes[0].lines[0].get_xydata().T
     assert len(set(steps)) >= min(10, trial.history[-1].iteration) > len(trial.history)
     assert objectives[-1] == pytest.approx(trial.objective, rel=1e-3)
     rows = trial.split.train
