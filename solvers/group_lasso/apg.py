@@ -27,7 +27,7 @@ CHECK_SHARE = 0.15  # of the iterations so far, until all rows are measured agai
 NEARLY_DONE = 10  # times tol; that share of the iterations gains about this factor
 LEAVING = 0.1  # share of the rows that must leave for a change of the set to pay
 CALL_COST = 2e6  # of an iteration's calls to NumPy, in flops
-SHOWN_EVERY = 100  # products with the kernels, of which a certificate costs up to ten
+SHOWN_EVERY = 300  # products with stored kernels, of which a certificate costs up to thirty
 
 
 @dataclass(frozen=True)
@@ -164,6 +164,8 @@ class APG(Solver):
         if self._on(self.project) and tol < gap(best) < 3 * math.sqrt(tol):
             with blas_threads_for(len(rows) ** 3 / 3):
                 best = min([best, projected(rows, best)], key=gap)
+                if tol < gap(best) < 3 * NEARLY_DONE * tol:  # the linearisation may be all it lacks
+                    best = min([best, projected(rows, best)], key=gap)
         return best
 
     def _renew(self, rows: Rows, estimate: Estimate, points: Array, barred: Array) -> bool:
