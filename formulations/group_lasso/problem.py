@@ -138,6 +138,11 @@ class GroupLasso(penalised.Penalised):
         return 2 * float(row_norms(self.target_correlations).max())
 
     @property
+    def _is_plain(self) -> bool:
+        """Whether it is the paper's problem, even if it was made as a variant."""
+        return not (self.penalties or self.psd) and self.weights is None
+
+    @property
     def row_weights(self) -> Array:
         """The w_n."""
         return np.ones(len(self.z)) if self.weights is None else self.weights

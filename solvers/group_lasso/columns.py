@@ -45,6 +45,11 @@ class Columns:
         spread[rows] = coefficients / self.unit
         return self.kernel.apply(spread)
 
+    def adjoint(self, rows: Indices, theta: Array) -> Array:
+        if self.kept is not None:
+            return self.kept[: len(rows)] @ theta
+        return self.kernel.adjoint(theta)[rows] / self.unit
+
     def extend(self, rows: Indices, old: int, products: Array) -> None:
         """Take in rows[old:], and fill in their columns' inner products with those of all rows."""
         kernel = self.kernel

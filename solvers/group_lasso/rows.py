@@ -1,4 +1,9 @@
-"""The rows of A that APG works on, and the cheapest way to their gradient."""
+"""APG's view of its working set: the gradient there, and a dual point for an iterate.
+
+The objective's error is of second order in the iterate's, but the residuals must be scaled down by
+their worst violation, which is of first order. So a dual is taken from another point nearby.
+Points here are stacked on their correlations K' (z - K A).
+"""
 
 from __future__ import annotations
 
@@ -9,14 +14,17 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from cvxmetric.formulations.checks import Array, Indices
-from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.formulations.group_lasso.problem import GroupLasso, best_on_ray
 from cvxmetric.formulations.operators.kernels import READ_COST, STORED_ENTRIES, Kernels
-from cvxmetric.solvers.group_lasso.passes import Passes
-from cvxmetric.solvers.group_lasso.screening import Estimate
-from cvxmetric.solvers.group_lasso.working_set import WorkingSet
+from cvxmetric.solvers.box_qp import bounded_minimum
+from cvxmetric.solvers.group_lasso.pricing import Estimate
+from cvxmetric.solvers.group_lasso.shrinkage import TINY, lengths
+from cvxmetric.solvers.group_lasso.working_set import Passes, WorkingSet
 from cvxmetric.solvers.solver import Request
 
 SYMMETRIC_ROWS = 128  # from here on, reading half of each Gram matrix pays for a call a view
+
+DAMPING = 1e-9  # on a unit diagonal, as columns may repeat
 
 
 class Rows:
@@ -121,3 +129,34 @@ class Rows:
             keep, new = keep[:0], indices
         self.set.replace(keep, new)
         return self._take(self.set.rows)
+
+
+def gap_on_rows(rows: Rows, point: Array, dual_point: Array) -> float:
+    """The relative gap of the problem without the other rows. It takes no product."""
+    at_zero = len(rows.targets) * float(rows.problem.z @ rows.problem.z)
+    loss, dual_loss = (
+        at_zero - float(np.vdot(a, rows.targets + c)) for a, c in (point, dual_point)
+    )
+    linear = at_zero - float(np.vdot(dual_point[0], rows.targets))
+    bound = best_on_ray(linear, dual_loss, lengths(dual_point[1]).max(), 2 * rows.mu)[1]
+    return 1 - bound / (loss + 2 * rows.mu * lengths(point[0]).sum() or 1.0)
+
+
+def projected(rows: Rows, point: Array) -> Array:
+    """The point whose residuals are the best that meet the dual constraints, linearised here.
+
+    Each row moves by some t_n >= -|a^n| along its correlation c^n. That is one bounded
+    least-squares problem with an unknown a row, whatever the number of views.
+    """
+    if (grams := rows.grams) is None:
+        return point
+    dual_norms = lengths(point[1])
+    directions = point[1] / (dual_norms + TINY)
+    H = sum(e[:, None] * gram * e for e, gram in zip(directions, grams, strict=True))
+    roots = np.sqrt(np.diagonal(H)) + TINY
+    H = H / roots / roots[:, None]
+    np.fill_diagonal(H, 1 + DAMPING)
+    step = bounded_minimum(
+        H, np.where(dual_norms > 0, dual_norms - rows.mu, 0) / roots, lengths(point[0]) * roots
+    )
+    return point if step is None else rows.stacked(point[0] + directions * (step / roots))

@@ -1,21 +1,58 @@
-"""The rows of A that a solver works on, with their Gram matrices."""
+"""The rows of A that a solver works on, with their Gram matrices and a count of the work.
+
+Every solver of the lasso and its variants keeps its rows here. A row that enters costs its inner
+products with the others, and nothing is formed again.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.operators.kernels import Kernels, binary_unit
 from cvxmetric.solvers.group_lasso.columns import SPARE_ROOM, Columns
-from cvxmetric.solvers.group_lasso.passes import Passes
+from cvxmetric.solvers.solver import Request
 
 STEP_ENTRIES = 1 << 29  # 4 GiB: a Newton step holds three square matrices a view, and five more
 CACHED_ENTRIES = 1 << 26  # kernel columns are kept up to 512 MiB, and recomputed beyond
 ORDINARY_UNIT = 1e6  # kernels this near to 1 are far from overflow, and are not scaled
+
+
+def require_plain(problem: GroupLasso, solver: str) -> None:
+    if not problem._is_plain:
+        raise ValueError(f"{solver} does not solve a variant with weights, penalties or psd=True")
+
+
+class Passes:
+    """One pass is a product of every view's N x N kernel with a vector, in whatever form.
+
+    It counts on the request, after any solver that ran before. Factorisations are not counted.
+    """
+
+    def __init__(self, n_doublets: int, request: Request | None = None) -> None:
+        self.n_doublets, self.request = n_doublets, request or Request(0.0)
+        if math.isnan(self.request.passes):
+            self.request.passes = 0.0
+
+    def add(self, rows: int | None = None, columns: int | None = None) -> None:
+        """A product with a block of this shape in every view. A side is N by default."""
+        n = self.n_doublets
+        entries = (n if rows is None else rows) * (n if columns is None else columns)
+        self.request.passes += int(entries) / n**2
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        before = self.request.passes
+        try:
+            yield
+        finally:
+            self.request.passes = before
 
 
 class WorkingSet:
@@ -72,6 +109,12 @@ class WorkingSet:
         self.passes.add(columns=len(self.rows))
         views = zip(self._columns, coefficients, strict=True)
         return np.column_stack([columns.times(self.rows, a) for columns, a in views])
+
+    def adjoint(self, theta: Array) -> Array:
+        """K_m[:, rows]' times column m of theta, as views x rows."""
+        self.passes.add(columns=len(self.rows))
+        views = zip(self._columns, theta.T.copy(), strict=True)
+        return np.array([columns.adjoint(self.rows, t) for columns, t in views])
 
     def replace(self, keep: NDArray[np.bool_], new: Indices) -> Indices:
         """Keep the marked rows and append new ones. Returns the kept rows' old positions."""

@@ -1,28 +1,33 @@
-"""Mini-batch subgradient steps whose lengths need no tuning."""
+"""The M-step and its variants by stochastic subgradient steps, whose lengths need no tuning."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
-from cvxmetric.formulations.checks import as_count
-from cvxmetric.formulations.hinge.metric_step import MetricStep, StepVariant
+from cvxmetric.formulations.checks import Array, Indices, as_count
+from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.operators.psd import psd_factor
-from cvxmetric.solvers.hinge.first_order import Work
+from cvxmetric.solvers.envelopes import PenaltyTerm
+from cvxmetric.solvers.hinge.band import sampling_error
+from cvxmetric.solvers.hinge.first_order import Work, recovered_dual
+from cvxmetric.solvers.hinge.space import Program, Whitened, is_plain
 from cvxmetric.solvers.hinge.subgradient import require_finite_weights
-from cvxmetric.solvers.solver import Iterate, Request, Solver
-from cvxmetric.solvers.stochastic.spaces import Space, StepSpace, VariantSpace
+from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import FLOPS_AN_ENTRY, blas_threads_for
+from cvxmetric.solvers.variants.pdhg import CompositePDHG
 
 FIRST_PROOF = 0.5  # of a pass: by then the steps have cost as much as a certificate does
 LEAST_STEPS = 100  # before the first certificate, however few the pairs are
-RADIUS = 0.3  # about |N| at an optimum, in `unit`s; a factor of 2 either way costs little
+RADIUS = 0.3  # about |N| at an optimum, after whitening; a factor of 2 either way costs little
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class StochasticSubgradient(Solver):
     seed: int = 0
 
     name = "stochastic-subgradient"
-    solves = (MetricStep, StepVariant)  # type: ignore[assignment]
+    solves = MetricStep
     tolerance = 1e-2
     iteration_limit = 20_000
     first_order = True
@@ -57,39 +62,76 @@ class StochasticSubgradient(Solver):
         as_count(self.batch, "batch")
         as_count(self.seed, "seed", least=0)
 
-    def accepts(self, problem: MetricStep | StepVariant) -> bool:
+    def accepts(self, problem: MetricStep) -> bool:
         return math.isfinite(problem.C)
 
-    def threads(self, problem: MetricStep | StepVariant) -> AbstractContextManager[object]:
+    def threads(self, problem: MetricStep) -> AbstractContextManager[object]:
         return blas_threads_for(FLOPS_AN_ENTRY * self.batch * problem.d**2, only_numpy=True)
 
-    def iterates(self, problem: MetricStep | StepVariant, request: Request) -> Iterator[Iterate]:
+    def iterates(self, problem: MetricStep, request: Request) -> Iterator[Iterate]:
         with request.building():
             require_finite_weights(problem.program, self.name)
-            space: Space = (
-                StepSpace(problem, request)
-                if not isinstance(problem, StepVariant)
-                else VariantSpace(problem, request)
-            )
-        pairs, rng = len(space.signs), np.random.default_rng(self.seed)
-        batch, work = min(self.batch, pairs), Work(request, max(pairs, 1))
-        proof_at = max(LEAST_STEPS, int(FIRST_PROOF * pairs / max(batch, 1)))
-        factor, squares = space.start, 0.0
+            space = Whitened.of(problem)
+        program = space.program
+        pairs = len(program)
+        batch = min(self.batch, pairs)
+        rng = np.random.default_rng(self.seed)
+        work = Work(request, pairs)
+        terms = space.penalty_terms(request.dual)
+        squared_norm = len(terms) * np.linalg.norm(space.bases[0], 2) ** 4  # of the penalties' maps
+        proof_at = max(LEAST_STEPS, int(FIRST_PROOF * pairs / batch))
+        factor = np.zeros((len(program.costs[0]), 0))
+        if request.x is not None:
+            (factor,) = space.factors(request.x)
         N = average = factor @ factor.T
+        squares = 0.0
         for t in count(1):
             rows = rng.integers(pairs, size=batch) if batch < pairs else np.arange(pairs)
-            gradient = space.cost + space.subgradient(factor, rows)
+            gradient = program.costs[0] + loss_subgradient(program, factor, rows)
             squares += float(np.vdot(gradient, gradient))
-            size = max(space.unit, float(np.linalg.norm(N)))  # a start may be far too large
+            size = max(1.0, float(np.linalg.norm(N)))  # a start may be far too large
             eta = RADIUS * size / (math.sqrt(squares) or 1.0)
-            factor = psd_factor(N - eta * (gradient + space.penalty_gradient(N, eta)))
+            for term in terms:
+                gradient += _penalty_gradient(term, N, 1 / (eta * squared_norm))
+            factor = psd_factor(N - eta * gradient)
             N = factor @ factor.T
             average = average + 2 / (t + 1) * (N - average)
-            work.add(batch / work.hinges)
+            work.add(batch / pairs)
             # A certificate shortly before the last one would say nothing new.
             is_due = t >= proof_at and request.iterations_left > t / 2
             if is_due or request.iterations_left <= 1:
                 proof_at = 2 * t
-                yield space.certified(average, t * batch, work)
+                yield _with_dual(space, average, t * batch, work)
             else:
-                yield partial(space.candidate, average)
+                yield partial(_without_dual, space, average)
+
+
+def loss_subgradient(program: Program, factor: Array, rows: Indices) -> Array:
+    """Of the losses at F F', estimated without bias from these rows."""
+    hinges = program.operator.take(rows)
+    slopes = program.loss.subgradient(hinges.forward([factor]) - program.offsets[rows])
+    return hinges.adjoint(len(program) / len(rows) * program.weights[rows] * slopes)[0]
+
+
+def _penalty_gradient(term: PenaltyTerm, N: Array, sigma: float) -> Array:
+    """One step of the linearised method of multipliers."""
+    term.y = term.multiplier(term.forward(N) + term.y / sigma, sigma)
+    return term.adjoint(term.y)
+
+
+def _without_dual(space: Whitened, N: Array) -> Candidate:
+    return space.candidate([psd_factor(N)])
+
+
+def _with_dual(space: Whitened, N: Array, drawn: int, work: Work) -> Candidate:
+    """PDHG recovers it from a point that has seen `drawn` pairs, at about equal work."""
+    problem = space.problem
+    factors = [psd_factor(N)]
+    if is_plain(problem):
+        move = sampling_error(space.program, drawn)
+        return space.candidate(factors, recovered_dual(space.program, factors, move, work))
+    x: Any = space.point(factors)
+    start = Request(work.request.tol, x, problem.dual_from(x))
+    steps = work.affordable_steps(work.hinges)
+    (last,) = deque(islice(CompositePDHG().iterates(problem, start), steps), maxlen=1)
+    return Candidate(x, (last if isinstance(last, Candidate) else last()).dual)

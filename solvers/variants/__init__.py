@@ -4,6 +4,7 @@ from cvxmetric.formulations.group_lasso.problem import LassoVariant
 from cvxmetric.formulations.hinge.metric_step import StepVariant
 from cvxmetric.formulations.penalised import Penalised
 from cvxmetric.formulations.problem import REFERENCE_ENTRY_LIMIT
+from cvxmetric.solvers.group_lasso.newton import Newton
 from cvxmetric.solvers.hinge.interior_point import InteriorPoint
 from cvxmetric.solvers.hinge.space import is_plain
 from cvxmetric.solvers.reference import Reference
@@ -16,11 +17,13 @@ QUICK_REFERENCE = REFERENCE_ENTRY_LIMIT // 100  # entries that Clarabel handles 
 
 
 def _auto(problem: Penalised, tol: float) -> list[Solver]:
-    """Newton. Should it stall, an interior-point method minds bad scaling least."""
+    """Newton, after the paper's own solver if that applies. Clarabel minds bad scaling least."""
     small = problem.reference_entries <= QUICK_REFERENCE
     stages = [SemismoothNewton(), Reference("clarabel") if small else CompositePDHG(patience=2000)]
     if isinstance(problem, StepVariant) and is_plain(problem):
         return [InteriorPoint(), *stages]
+    if isinstance(problem, LassoVariant) and problem._is_plain:
+        return [Newton(), *stages]
     return stages
 
 

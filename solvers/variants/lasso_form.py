@@ -19,6 +19,7 @@ from cvxmetric.solvers.envelopes import (
     RowJacobian,
     Term,
 )
+from cvxmetric.solvers.group_lasso.pricing import NEAR
 from cvxmetric.solvers.solver import Candidate, Request
 from cvxmetric.solvers.variants.composite import Composite, within_domain
 from cvxmetric.solvers.variants.lasso_system import Columns, newton_direction
@@ -26,7 +27,6 @@ from cvxmetric.solvers.variants.lasso_system import Columns, newton_direction
 FIRST_ROWS = 40  # about the support at a tenth of lam_max
 GROWTH = 0.6  # rows that may enter in a round, for each row of the support
 LIKE_SIZED = 4.0  # views whose kernels differ by less count as the largest of them
-NEAR = 0.1  # a zero row whose correlation is within this share of its limit stays in the set
 RIDGE = 5.0  # times its rho, added to the first sigma: a sigma below the curvature gains little
 ROUNDING = 1e-13  # of a correlation: a smaller violation is no reason to enter
 
@@ -165,8 +165,9 @@ class LassoForm(Composite):
         wanted = np.flatnonzero(outside & (violations > ROUNDING))
         entering = wanted[np.argsort(-violations[wanted])[:count]]
         if len(entering) or not len(columns.rows):
-            staying = used | (~outside & (violations > -NEAR))
-            columns.choose(np.union1d(np.flatnonzero(staying), entering).astype(np.intp))
+            chosen = used | (~outside & (violations > -NEAR))
+            chosen[entering] = True
+            columns.choose(chosen)
         return columns.masked(x), min(float(violations[wanted].max(initial=0.0)), 1.0)
 
     def _violations(self, outside: Array) -> Array:

@@ -1,4 +1,12 @@
-"""Newton's system on a working set of the lasso's rows. Only the penalties join the views."""
+"""Newton's system for a lasso variant on a working set of rows. For view m it is
+
+    (2 K_m' K_m + diag(s_m) + H_m) d_m - w_m * sum_l (w_l * d_l) = -gradient_m,
+
+where * multiplies entry by entry. The row norms' Jacobian gives w and a part of s, entrywise
+penalties give the rest of s, and a PSD constraint gives H_m. Each view's block is factorised, and
+Woodbury's identity takes the term that joins the views. A penalty that is known only by its prox is
+added as a dense matrix, or through conjugate gradients.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +16,19 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from cvxmetric.formulations.checks import Array, Indices
+from cvxmetric.formulations.checks import Array, Indices, Mask
 from cvxmetric.formulations.operators.kernels import Kernels
 from cvxmetric.proof.deadline import checkpoint, chunks
 from cvxmetric.solvers.envelopes import (
     SpectralJacobian,
 )
+from cvxmetric.solvers.group_lasso.working_set import Passes, WorkingSet
 from cvxmetric.solvers.linalg import (
     cholesky,
     conjugate_gradients,
     definite_solver,
 )
 
-MOST_ENTRIES = 1 << 26  # of the working set's columns and Gram matrices: 512 MiB
 LARGEST_PROBED = 1500  # unknowns, up to which a user's Jacobian is written out
 
 
@@ -29,21 +37,21 @@ class OutgrownError(Exception):
 
 
 class Columns:
-    """Some columns of every kernel, as an operator on the whole of A."""
+    """A working set of the kernels' columns, as an operator on the whole of A."""
 
     def __init__(self, kernels: Kernels, shape: tuple[int, int]) -> None:
-        self.kernels, self.shape = kernels, shape
-        self.choose(np.empty(0, dtype=np.intp))
+        self.shape = shape
+        self.set = WorkingSet(kernels, Passes(shape[0]))
 
-    def choose(self, rows: Indices) -> None:
-        count, views = self.shape
-        if views * len(rows) * (count + 3 * len(rows)) > MOST_ENTRIES:
-            raise OutgrownError(f"the support outgrew memory at {len(rows):,} rows: raise lam")
-        checkpoint(views * count * len(rows) ** 2)
-        self.rows, self.stack = rows, np.empty((views, len(rows), count))
-        for K, columns in zip(self.kernels.each, self.stack, strict=True) if len(rows) else ():
-            columns[:] = K.columns(rows)
-        self.grams = 2 * (self.stack @ self.stack.mT)
+    @property
+    def rows(self) -> Indices:
+        return self.set.rows
+
+    def choose(self, wanted: Mask) -> None:
+        count = np.count_nonzero(wanted)
+        if count > self.set.most_rows:
+            raise OutgrownError(f"the support outgrew memory at {count:,} rows: raise lam")
+        self.set.replace(wanted[self.rows], np.setdiff1d(np.flatnonzero(wanted), self.rows))
 
     def masked(self, A: Array) -> Array:
         return self.spread(A[self.rows].T)
@@ -54,10 +62,10 @@ class Columns:
         return A
 
     def apply(self, A: Array) -> Array:
-        return (A[self.rows].T[:, None].copy() @ self.stack)[:, 0].T
+        return self.set.apply(self.set.unit * A[self.rows].T.copy())
 
     def adjoint(self, theta: Array) -> Array:
-        return self.spread((self.stack @ theta.T[:, :, None].copy())[:, :, 0])
+        return self.spread(self.set.unit * self.set.adjoint(theta))
 
 
 def newton_direction(
@@ -68,7 +76,11 @@ def newton_direction(
     damping: float,
 ) -> Array:
     """The first Jacobian is the row norms'. Woodbury's identity takes its rank-one terms."""
-    rows, blocks, (norms, *others) = columns.rows, columns.grams.copy(), jacobians
+    rows, blocks, (norms, *others) = (
+        columns.rows,
+        2 * columns.set.unit * columns.set.unit * columns.set.grams,
+        jacobians,
+    )
     if not len(rows):
         return np.zeros_like(gradient)
     diagonal = sum((J for J in others if isinstance(J, np.ndarray)), norms.diagonal + damping)

@@ -15,8 +15,7 @@ from cvxmetric.formulations.operators.kernels import (
     StoredKernel,
 )
 from cvxmetric.solvers.group_lasso import columns
-from cvxmetric.solvers.group_lasso.passes import Passes
-from cvxmetric.solvers.group_lasso.working_set import WorkingSet
+from cvxmetric.solvers.group_lasso.working_set import Passes, WorkingSet
 
 FORMS = {
     "stored": lambda view, pairs, K: StoredKernel(K),

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.estimators.pairs import random_pairs
-from cvxmetric.solvers.group_lasso import admm, columns, search, working_set
+from cvxmetric.solvers.group_lasso import admm, columns, newton, working_set
 from cvxmetric.validation.instances.from_data import lasso_from_data
 from cvxmetric.validation.instances.hostile import hostile_lasso
 
@@ -225,7 +225,7 @@ def test_many_doublets_of_few_samples_reach_the_same_optimum_by_moments(make_las
     def problem():
         return make_lasso(0.02, doublets=4_000, widths=(6, 9), samples=100)
 
-    monkeypatch.setattr(search, "DEAR_PRODUCT", 0)
+    monkeypatch.setattr(newton, "DEAR_PRODUCT", 0)
     by_moments = cm.solve(problem(), "newton", tol=1e-10)
     monkeypatch.setattr(columns, "MOST_MOMENTS", 0)
     by_columns = cm.solve(problem(), "newton", tol=1e-10)

@@ -9,17 +9,14 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cvxmetric as cm
+from cvxmetric.solvers.box_qp import bounded_minimum
 from cvxmetric.solvers.group_lasso.admm import admm
 from cvxmetric.solvers.group_lasso.anderson import Anderson
-from cvxmetric.solvers.group_lasso.bounded import bounded_minimum
-from cvxmetric.solvers.group_lasso.duals import gap_on_rows, projected
-from cvxmetric.solvers.group_lasso.passes import Passes
-from cvxmetric.solvers.group_lasso.pricing import entering
+from cvxmetric.solvers.group_lasso.pricing import Estimate, entering
 from cvxmetric.solvers.group_lasso.ridge import Ridge
-from cvxmetric.solvers.group_lasso.rows import Rows
-from cvxmetric.solvers.group_lasso.screening import Estimate
+from cvxmetric.solvers.group_lasso.rows import Rows, gap_on_rows, projected
 from cvxmetric.solvers.group_lasso.shrinkage import lengths, shrunk, shrunk_by_entry
-from cvxmetric.solvers.group_lasso.working_set import WorkingSet
+from cvxmetric.solvers.group_lasso.working_set import Passes, WorkingSet
 from cvxmetric.solvers.threads import blas_threads_for
 
 SEEDS = st.integers(0, 10_000)
@@ -52,9 +49,11 @@ def test_gradient_and_hessian_match_finite_differences(ridge):
     fit = ridge.fit(WEIGHTS)
     moved = [ridge.fit(WEIGHTS + h * unit) for unit in np.eye(7)]
     slopes = [(other.value - fit.value) / h for other in moved]
-    assert_allclose(slopes, ridge.mu**2 - fit.reach**2, atol=1e-4)
-    hessian = 2 * ridge.curvature(fit, np.arange(4, 7)) * np.outer(fit.reach, fit.reach)
-    assert_allclose([(fit.reach**2 - other.reach**2) / h for other in moved], hessian, atol=1e-4)
+    assert_allclose(slopes, ridge.mu**2 - fit.dual_norms**2, atol=1e-4)
+    hessian = 2 * ridge.curvature(fit, np.arange(4, 7)) * np.outer(fit.dual_norms, fit.dual_norms)
+    assert_allclose(
+        [(fit.dual_norms**2 - other.dual_norms**2) / h for other in moved], hessian, atol=1e-4
+    )
 
 
 def test_refits_with_old_factors_converge_to_the_fit(ridge):

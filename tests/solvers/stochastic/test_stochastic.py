@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import cvxmetric as cm
 from cvxmetric.solvers.driver import run
-from cvxmetric.solvers.solver import Request
-from cvxmetric.solvers.stochastic.spaces import StepSpace
+from cvxmetric.solvers.hinge.space import Whitened
+from cvxmetric.solvers.stochastic.solver import loss_subgradient
 from cvxmetric.validation.instances.from_data import step_from_data
 
 NAME, Stochastic = "stochastic-subgradient", cm.solvers.StochasticSubgradient
@@ -44,9 +44,8 @@ def test_half_a_pass_over_many_pairs_comes_within_one_percent():
 
 
 def test_a_batch_is_an_unbiased_estimate(make_step):
-    space, factor = StepSpace(make_step(), Request(0.0)), np.eye(3) / 2
-    batches = [space.subgradient(factor, rows) for rows in np.arange(60).reshape(6, 10)]
-    program = space.space.program
+    program, factor = Whitened.of(make_step()).program, np.eye(3) / 2
+    batches = [loss_subgradient(program, factor, rows) for rows in np.arange(60).reshape(6, 10)]
     slopes = program.weights * (program.operator.forward([factor]) > program.offsets)
     assert_allclose(np.mean(batches, axis=0), program.operator.adjoint(slopes)[0], atol=1e-12)
 

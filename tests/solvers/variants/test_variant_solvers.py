@@ -138,7 +138,7 @@ def test_the_matrix_free_route_of_large_steps_gives_the_same_answer(penalty, mon
 
 
 def test_a_working_set_that_outgrows_memory_says_so(monkeypatch):
-    monkeypatch.setattr("cvxmetric.solvers.variants.lasso_system.MOST_ENTRIES", 100)
+    monkeypatch.setattr("cvxmetric.solvers.group_lasso.working_set.STEP_ENTRIES", 100)
     with pytest.warns(cm.ConvergenceWarning, match="raise lam"):
         assert cm.solve(small_lasso().variant(), "newton").status == "stalled"
 
@@ -180,3 +180,11 @@ def test_newtons_point_is_kept_when_it_stalls_and_clarabel_then_fails(monkeypatc
     assert solution.status == "stalled"
     assert solution.objective == alone.objective
     assert solution.objective < problem.objective(np.zeros(problem.shape))
+
+
+@pytest.mark.parametrize("solver", [cm.solvers.APG(), cm.solvers.Newton()], ids=lambda s: s.name)
+def test_the_papers_lasso_solvers_take_only_a_variant_that_changes_nothing(solver):
+    lasso = small_lasso()
+    assert cm.solve(lasso.variant(), solver).objective == cm.solve(lasso, solver).objective
+    with pytest.raises(ValueError, match="does not solve a variant"):
+        cm.solve(lasso.variant([L1(0.1)]), solver)
