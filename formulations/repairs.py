@@ -49,7 +49,8 @@ def nearest_psd(matrix: Array, exactly: bool = False) -> Array:
 def _raised(matrix: Array, exactly: bool) -> Array | None:
     """The matrix, with a larger diagonal if rounding alone keeps it from the cone."""
     used = np.flatnonzero(matrix.any(axis=0))
-    part, enough = matrix[np.ix_(used, used)], 2 * cholesky_error(len(used))
+    part = matrix[np.ix_(used, used)]
+    enough = 2 * cholesky_error(len(used))
     if is_psd(Ball(part)):
         return matrix
     if not (np.isfinite(part).all() and is_psd(Ball(_with_diagonal_raised(part, enough)))):
@@ -107,7 +108,9 @@ def best_multiple(
     Either a whole dual is scaled, or only its far pairs' multipliers. That loses far less where
     the near and the far sums nearly cancel, and dwarf the cost.
     """
-    best, hoped, count = REFUSED, math.inf, 0
+    best = REFUSED
+    hoped = math.inf
+    count = 0
     for precision in precisions:
         is_ordinary = best.value >= hoped - ORDINARY * abs(hoped)
         if precision is Precision.EXACT and count > FEW and is_ordinary:

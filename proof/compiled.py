@@ -49,7 +49,8 @@ def in_threads(loop: Callable[..., None], calls: Sequence[tuple[Any, ...]]) -> N
     from numba import config
 
     checkpoint()
-    run, threads = compiled(loop), min(vars(config)["NUMBA_NUM_THREADS"], len(calls))
+    run = compiled(loop)
+    threads = min(vars(config)["NUMBA_NUM_THREADS"], len(calls))
     if threads == 1:
         for arguments in calls:
             run(*arguments)
@@ -60,7 +61,8 @@ def in_threads(loop: Callable[..., None], calls: Sequence[tuple[Any, ...]]) -> N
 
 def for_each_pair(loop: Callable[..., None], pairs: Indices, *tables: Array) -> Array:
     """The values that loop(pairs, values, *tables) fills in, one a pair."""
-    values, width = np.empty(len(pairs)), tables[0].shape[1]
+    values = np.empty(len(pairs))
+    width = tables[0].shape[1]
     arguments = [read_only(table) for table in tables]
     for batch in batches(len(pairs), width):
         parts = shares(batch, max((batch.stop - batch.start) * width // NUMBERS_A_THREAD, 1))

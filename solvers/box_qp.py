@@ -74,8 +74,12 @@ def box_minimum(
 
     A primal active-set method from `guess`. d is kept apart: H magnifies the sum's rounding.
     """
-    low, high, change = -start, caps - start, guess - start
-    free, scale, flops = (guess > 0) & (guess < caps), np.sqrt(np.diagonal(H)), 0.0
+    low = -start
+    high = caps - start
+    change = guess - start
+    free = (guess > 0) & (guess < caps)
+    scale = np.sqrt(np.diagonal(H))
+    flops = 0.0
     for _ in range(4 * len(start)):
         rows = np.flatnonzero(free)
         flops += len(rows) ** 3 / 3 + 50 * H.size
@@ -91,7 +95,8 @@ def box_minimum(
             first = lengths.argmin()
             change[rows] += min(lengths[first], 1.0) * step
             if lengths[first] < 1:
-                change[rows[first]], free[rows[first]] = bounds[first], False
+                change[rows[first]] = bounds[first]
+                free[rows[first]] = False
                 continue
         remaining = descent - H @ change
         noise = 4 * EPSILON * (1 + scale * (scale @ np.abs(change)))

@@ -34,7 +34,8 @@ def basis_for(metric: ViewMetric, a: Array) -> Array | None:
 
 def made_psd(metric: ViewMetric, a: Array) -> Array:
     """The nearer of two repairs: dropping what is negative, and raising the whole support."""
-    rows, basis = metric.support(a), basis_for(metric, a)
+    rows = metric.support(a)
+    basis = basis_for(metric, a)
     if basis is None:
         return a
     clipped = a.copy()

@@ -196,7 +196,8 @@ class GroupLasso(penalised.Penalised):
         return self.z[:, None] - self.operator.apply(self._checked(x))
 
     def _enclose(self, x: ArrayLike, accuracy: float) -> tuple[Ball, float]:
-        A, lasso = self._checked(x), self._checks
+        A = self._checked(x)
+        lasso = self._checks
         bases = list(map(metrics.basis_for, lasso.metrics, A.T)) if self.psd else []
         objective = self._tightest(lambda precision: lasso.objective(A, precision), accuracy)
         return objective, lasso.violation(A, bases)
@@ -240,7 +241,8 @@ class GroupLasso(penalised.Penalised):
 
     def best_multiple(self, theta: Array, correlation: float) -> tuple[Array, float]:
         """`dual_bound` without its proof, given the longest row of K' theta."""
-        linear, quadratic = float(np.sum(self.z @ theta)), float(np.sum(theta**2))
+        linear = float(np.sum(self.z @ theta))
+        quadratic = float(np.sum(theta**2))
         multiple, bound = best_on_ray(linear, quadratic, correlation, self.lam)
         return multiple * theta, bound
 
@@ -292,7 +294,8 @@ class GroupLasso(penalised.Penalised):
 
     @property
     def reference_entries(self) -> int:
-        (count, views), spanned = self.shape, self.views if self.psd else None
+        (count, views) = self.shape
+        spanned = self.views if self.psd else None
         sides = [min(view.shape[1], count) for view in spanned or ()]
         return views * count**2 + sum(n * n * (count + n * n // 4) for n in sides)
 
@@ -348,10 +351,10 @@ class GroupLasso(penalised.Penalised):
 
     def complexity(self, x: Array) -> tuple[str, int]:
         """Rows that move the fit by more than the remnants a conic solver leaves for zero."""
-        reach = row_norms(x) * self.operator.largest_entry
-        floor = 1e-5 * max(reach.max(), np.abs(self.z).max())
-        exact = not reach.all()
-        return "support", int(np.count_nonzero(reach > (0 if exact else floor)))
+        effects = row_norms(x) * self.operator.largest_entry
+        floor = 1e-5 * max(effects.max(), np.abs(self.z).max())
+        exact = not effects.all()
+        return "support", int(np.count_nonzero(effects > (0 if exact else floor)))
 
 
 class LassoVariant(GroupLasso):
@@ -473,14 +476,14 @@ class LassoVariant(GroupLasso):
         return Rescaled(scaled, restore)
 
 
-def best_on_ray(linear: float, loss: float, reach: float, lam: float) -> tuple[float, float]:
+def best_on_ray(linear: float, loss: float, dual_norm: float, lam: float) -> tuple[float, float]:
     """The feasible t that maximises the dual at t r, and that value, without a proof.
 
-    Here linear = <r, z>, loss = |r|^2, and reach is the longest row of K' r.
+    Here linear = <r, z>, loss = |r|^2, and dual_norm is the longest row of K' r.
     """
     if not (linear > 0 and loss > 0):
         return 0.0, 0.0
-    multiple = min(2 * linear / loss, lam / reach if reach else math.inf)
+    multiple = min(2 * linear / loss, lam / dual_norm if dual_norm else math.inf)
     return multiple, multiple * (linear - multiple * loss / 4)
 
 

@@ -42,7 +42,8 @@ class DualRepair:
         theta = theta * (np.abs(theta) >= NEGLIGIBLE * np.abs(theta).max())
         if not (self.lasso.penalties or guess.factors or self.is_free.any()):
             return self._of_theta(LassoDual(theta / binary_unit(theta)), theta, accuracy)
-        guess, best = guess._replace(theta=theta), REFUSED
+        guess = guess._replace(theta=theta)
+        best = REFUSED
         slopes = zip(self.lasso.penalties, guess.Zs, strict=True)
         hoped = self._fit(theta, 1.0) - sum(h.conjugate_ceiling(Ball(Z)) for h, Z in slopes)
         for precision in (Precision.PLAIN, Precision.SPLIT):
@@ -59,7 +60,8 @@ class DualRepair:
 
     def _of_theta(self, guess: LassoDual, given: Array, accuracy: float) -> Bound:
         """The best feasible multiple. Only rows that may be the longest get more precision."""
-        direction, limits = guess.theta, self.lasso.limits
+        direction = guess.theta
+        limits = self.lasso.limits
         peak = self._peak(direction)
         if not peak > 0:
             return REFUSED
@@ -92,7 +94,8 @@ class DualRepair:
     def _repairs(
         self, guess: LassoDual, correlations: Correlations, precision: Precision
     ) -> Iterator[Bound]:
-        G, has_free_rows = self._remainder(guess, correlations), self.is_free.any()
+        G = self._remainder(guess, correlations)
+        has_free_rows = self.is_free.any()
         if not has_free_rows:
             yield self._best_multiple(guess, correlations, self._share_within_limits(G))
         for j, penalty in enumerate(self.lasso.penalties):
@@ -164,7 +167,8 @@ class DualRepair:
 
     @cached_property
     def _free_columns(self) -> list[FreeColumns] | None:
-        rows, count = np.flatnonzero(self.is_free), len(self.is_free)
+        rows = np.flatnonzero(self.is_free)
+        count = len(self.is_free)
         if len(rows) * count > MOST_FREE_ENTRIES:
             return None
         found = []

@@ -42,7 +42,8 @@ def global_bound(checks: Hierarchical, hinges: ViewHinges, effort: float) -> tup
 
 
 def _cost_of_a_round(hinges: ViewHinges) -> float:
-    n, count = len(hinges.views[0]), len(hinges.pairs)
+    n = len(hinges.views[0])
+    count = len(hinges.pairs)
     cost = 0.0
     for view in hinges.views:
         side = min(view.shape)
@@ -69,8 +70,9 @@ def _search(hinges: ViewHinges, gamma: float, lines: list[Line], rounds: int) ->
     variances = np.concatenate([view.var(axis=0) for view in hinges.views])
     rank = min(LARGEST_RANK, max(view.shape[1] for view in hinges.views))
     W = np.zeros((rank, len(variances)))
-    share, width = np.full(len(hinges.pairs), 0.5), hinges.unit
-    attained = hinges.total(hinges.excess(hinges.embed(W)))
+    share = np.full(len(hinges.pairs), 0.5)
+    width = hinges.unit
+    attained = hinges.total(hinges.residuals(hinges.embed(W)))
     for _ in range(rounds):
         t, bound = lowest_point(lines, gamma)
         if t == 0 or bound >= (1 - 1e-8) * attained:
@@ -88,10 +90,10 @@ def _search(hinges: ViewHinges, gamma: float, lines: list[Line], rounds: int) ->
             options={"maxiter": STEPS_A_ROUND, "ftol": 1e-15, "gtol": 1e-10},
         )
         W = found.x.reshape(W.shape) * scale * math.sqrt(attained)
-        excess = hinges.excess(hinges.embed(W))
-        share = hinges.smoothed(excess, share, width)[1]
+        residuals = hinges.residuals(hinges.embed(W))
+        share = hinges.smoothed(residuals, share, width)[1]
         yield hinges.weights * share
-        attained = min(attained, 2 * math.sqrt(gamma * np.vdot(W, W)) + hinges.total(excess))
+        attained = min(attained, 2 * math.sqrt(gamma * np.vdot(W, W)) + hinges.total(residuals))
 
 
 def _priced(
@@ -106,6 +108,6 @@ def _priced(
     checkpoint()
     W = position.reshape(-1, len(scale)) * scale
     points = hinges.embed(W)
-    loss, share = hinges.smoothed(hinges.excess(points), anchor, width)
+    loss, share = hinges.smoothed(hinges.residuals(points), anchor, width)
     gradient = 2 * price * W + hinges.gradient(hinges.weights * share, points)
     return (price * float(np.vdot(W, W)) + loss) / unit, (gradient * scale).ravel() / unit

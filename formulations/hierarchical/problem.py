@@ -152,7 +152,8 @@ class HierarchicalMetric(VerifiedProblem):
         """The point with the distances of W and the least regulariser, 2 sqrt(gamma) |W|_*."""
         _, lengths, axes = np.linalg.svd(W, full_matrices=False)
         rank = np.count_nonzero(lengths > NEGLIGIBLE * lengths.max(initial=0.0))
-        diagonal, P = np.zeros(self.n_components), np.zeros((self.n_components, W.shape[1]))
+        diagonal = np.zeros(self.n_components)
+        P = np.zeros((self.n_components, W.shape[1]))
         diagonal[:rank] = math.sqrt(self.gamma) * lengths[:rank]
         P[:rank] = np.sqrt(diagonal[:rank, None] / self.gamma) * axes[:rank]
         return np.diag(diagonal), self.hinges.split(P)
@@ -203,7 +204,8 @@ class HierarchicalMetric(VerifiedProblem):
         return tuple(_leading_axes(view[used], self.n_components) for view in self.views)
 
     def _checked(self, x: Any) -> Factors:
-        d, K = self.n_components, len(self.views)
+        d = self.n_components
+        K = len(self.views)
         if not isinstance(x, tuple | list) or len(x) != 2:
             raise ValueError("x must be the pair (M, [P_1, ..., P_K])")
         M, Ps = x

@@ -25,8 +25,10 @@ class ProjectionStep(Problem):
     def __init__(self, whole: HierarchicalMetric, x: Factors) -> None:
         values, vectors = np.linalg.eigh(x[0])
         kept = values > 1e-10 * max(values[-1], 0.0)
-        self.whole, self.M = whole, x[0]
-        self.roots, self.axes = np.sqrt(values[kept])[:, None], vectors[:, kept]
+        self.whole = whole
+        self.M = x[0]
+        self.roots = np.sqrt(values[kept])[:, None]
+        self.axes = vectors[:, kept]
         self.current = self.roots * (self.axes.T @ np.hstack(x[1]))
 
     def point(self, W: Array) -> Factors:
@@ -39,7 +41,7 @@ class ProjectionStep(Problem):
     def objective(self, x: Array) -> float:
         hinges = self.whole.hinges
         below_tangent = hinges.distances(hinges.embed(x - self.current)) * (hinges.labels < 0)
-        loss = hinges.total(hinges.excess(hinges.embed(x)) + below_tangent)
+        loss = hinges.total(hinges.residuals(hinges.embed(x)) + below_tangent)
         return float(np.trace(self.M) + self.whole.gamma * np.sum((x / self.roots) ** 2) + loss)
 
     def dual_bound(self, dual: Any) -> tuple[None, float]:
@@ -47,7 +49,8 @@ class ProjectionStep(Problem):
 
     @property
     def reference_entries(self) -> int:
-        whole, rank = self.whole, len(self.current)
+        whole = self.whole
+        rank = len(self.current)
         unknowns = rank * sum(whole.widths)
         return len(whole.pairs) * unknowns
 

@@ -27,24 +27,25 @@ JACOBIAN_ENTRIES = 20_000_000  # 160 MB
 def promised_decrease(hinges: ViewHinges, gamma: float, L: Array, P: Array) -> float:
     """An upper bound on that fall: pairs far from their kink keep lam_p = 0 or c_p."""
     points = hinges.embed(L @ P)
-    excess = hinges.excess(points)
+    residuals = hinges.residuals(points)
     root = math.sqrt(gamma)
 
     def half_gradient(lam: Array) -> tuple[Array, Array]:
         slopes = hinges.gradient(lam / 2, points)
         return L + slopes @ P.T, root * P + L.T @ slopes / root
 
-    lam = hinges.weights * (excess > 0)
+    lam = hinges.weights * (residuals > 0)
     in_L, in_P = half_gradient(lam)
     plain = float(np.vdot(in_L, in_L) + np.vdot(in_P, in_P))
     if not 0 < plain < math.inf:
         return plain
 
     # Row p of J / 2 is (rows_L[p], left_k[p] u_k[p]' for each view k).
-    free = _near_kink(hinges, excess, JACOBIAN_ENTRIES // (L.size + P.shape[1]))
+    free = _near_kink(hinges, residuals, JACOBIAN_ENTRIES // (L.size + P.shape[1]))
     signs = (hinges.labels * hinges.weights)[free, None] / len(hinges.views)
     rows_L = np.zeros((len(free), *L.shape))
-    gram, slope = np.zeros((len(free), len(free))), -(hinges.weights * excess)[free]
+    gram = np.zeros((len(free), len(free)))
+    slope = -(hinges.weights * residuals)[free]
     for u, P_k, slopes in zip(
         hinges.differences(free), hinges.split(P), hinges.split(in_P), strict=True
     ):
@@ -58,17 +59,17 @@ def promised_decrease(hinges: ViewHinges, gamma: float, L: Array, P: Array) -> f
     gram += flat @ flat.T
     slope += 2 * flat @ in_L.ravel()
 
-    active = (excess[free] > 0).astype(float)
+    active = (residuals[free] > 0).astype(float)
     lam[free] = hinges.weights[free] * _box_minimum(2 * gram, slope, active, plain)
     in_L, in_P = half_gradient(lam)
-    unpaid = float((hinges.weights * (excess > 0) - lam) @ excess)
+    unpaid = float((hinges.weights * (residuals > 0) - lam) @ residuals)
     return min(plain, float(np.vdot(in_L, in_L) + np.vdot(in_P, in_P)) + unpaid)
 
 
-def _near_kink(hinges: ViewHinges, excess: Array, most: int) -> Indices:
-    count = max(FEW_PAIRS, int(np.sum(np.abs(excess) <= NEAR_KINK * hinges.unit)))
-    count = min(count, MOST_PAIRS, max(most, 1), len(excess))
-    return np.argpartition(np.abs(excess), count - 1)[:count]
+def _near_kink(hinges: ViewHinges, residuals: Array, most: int) -> Indices:
+    count = max(FEW_PAIRS, int(np.sum(np.abs(residuals) <= NEAR_KINK * hinges.unit)))
+    count = min(count, MOST_PAIRS, max(most, 1), len(residuals))
+    return np.argpartition(np.abs(residuals), count - 1)[:count]
 
 
 def _box_minimum(H: Array, slope: Array, origin: Array, value: float) -> Array:
@@ -97,6 +98,8 @@ def _box_minimum(H: Array, slope: Array, origin: Array, value: float) -> Array:
         to_above = (target + above * step) / (1 - t) - above
         shrinking = np.r_[-step / t, step / (1 - t), -to_below / below, -to_above / above]
         length = 0.99 / max(shrinking.max(), 0.99)
-        t, below, above = t + length * step, below + length * to_below, above + length * to_above
+        t = t + length * step
+        below = below + length * to_below
+        above = above + length * to_above
         t = np.clip(t, 1e-100, 1 - 1e-15)
     return t

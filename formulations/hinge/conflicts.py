@@ -67,14 +67,16 @@ def _plausible(pairs: Pairs, similar: Array, mu: float, beta: float, lam: Array)
     """
     if not beta * lam[~similar].sum() > 0.5 * mu * lam[similar].sum():
         return
-    given, size = lam, -1
+    given = lam
+    size = -1
     lam = lam / lam.max()
     for cutoff in CUTOFFS:
         kept = np.where(lam > cutoff, lam, 0.0)
         if np.count_nonzero(kept) == size:
             continue
         size = int(np.count_nonzero(kept))
-        apart, together = kept * ~similar, kept * similar
+        apart = kept * ~similar
+        together = kept * similar
         least = _least_multiple(_root(pairs, apart), _root(pairs, together))
         most = beta * apart.sum() / (mu * together.sum()) if mu * together.sum() else math.inf
         if least < most:
@@ -89,7 +91,8 @@ def _plausible(pairs: Pairs, similar: Array, mu: float, beta: float, lam: Array)
 
 def _root(pairs: Pairs, weights: Array) -> Array:
     """R with R'R = sum_p w_p B_p. QR keeps the digits that forming the sum would lose."""
-    used, root = np.flatnonzero(weights), np.zeros((1, pairs.side))
+    used = np.flatnonzero(weights)
+    root = np.zeros((1, pairs.side))
     for part in chunks(len(used), len(pairs.views) * pairs.side, least=pairs.side):
         roots = np.sqrt(weights[used[part]])[:, None]
         root = np.vstack([root, *(pairs.differences(X, used[part]) * roots for X in pairs.views)])

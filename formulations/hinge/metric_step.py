@@ -287,7 +287,8 @@ class MetricStep(penalised.Penalised, HingeProblem):
         cone, *of_pairs = super().explain(x, lam)
         cone = replace(cone, size=cone.size + float(sum(np.vdot(Z, x) for Z in Zs)))
         if math.isfinite(self.C) and not isinstance(self.loss, Hinge):
-            r, c = self.program.excess([x]), self.program.weights
+            r = self.program.excess([x])
+            c = self.program.weights
             conjugates = self.loss.conjugate_ceiling(Ball(lam / c))
             gaps = np.where(c > 0, c * (self.loss.value(r) + conjugates) - lam * r, 0.0)
             of_pairs = [self._blame("loss slopes", gaps, "have a multiplier that is no slope")]

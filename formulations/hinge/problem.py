@@ -85,12 +85,16 @@ class HingeProblem(VerifiedProblem):
 
         With r = A(M) - b it equals <C + G(lam), M> + sum (c - lam) [r]+ + sum lam [-r]+.
         """
-        program, blocks = self.program, self.blocks(x)
-        excess = program.excess(blocks)
-        over, under = np.maximum(excess, 0), np.maximum(-excess, 0)
-        misplaced = program.linear_cost(blocks) + float(dual @ (excess + program.offsets))
+        program = self.program
+        blocks = self.blocks(x)
+        residuals = program.excess(blocks)
+        over = np.maximum(residuals, 0)
+        under = np.maximum(-residuals, 0)
+        stationarity = program.linear_cost(blocks) + float(dual @ (residuals + program.offsets))
         findings = [
-            Finding("stationarity", misplaced, "M has weight outside the dual slack's null space"),
+            Finding(
+                "stationarity", stationarity, "M has weight outside the dual slack's null space"
+            ),
             self._blame("complementary slackness", dual * under, "have a multiplier, yet slack"),
         ]
         if program.hard:

@@ -92,7 +92,9 @@ def on_the_face(step: Step, M: Array) -> tuple[rational.Matrix, rational.Matrix]
     That leaves no interior. The columns of N span the exact null space of those pairs, and the
     core is scaled so that the dissimilar pairs are far enough (facial reduction).
     """
-    pairs, b, counts = step.pairs, step.b(), step.counts()
+    pairs = step.pairs
+    b = step.b()
+    counts = step.counts()
     joined = np.flatnonzero(counts & (step.labels > 0) & (b == 0))
     is_small = pairs.side <= 2 * rational.LARGEST_SIDE and pairs.can_be_exact(10 * len(b))
     if not (len(joined) and is_small and M.any()):

@@ -111,7 +111,9 @@ class LM3LStep(HingeProblem):
     @cached_property
     def program(self) -> HingeProgram:
         centred = [view - view.mean(axis=0) for view in self.views]
-        X, K, m = np.hstack(centred), len(centred), len(self.pairs)
+        X = np.hstack(centred)
+        K = len(centred)
+        m = len(self.pairs)
         coupling = K * linalg.block_diag(*(view.T @ view for view in centred)) - X.T @ X
         coupling /= len(X) * max(math.comb(K, 2), 1)
         cost = self.eta * coupling + self.ridge / K * np.eye(len(coupling))

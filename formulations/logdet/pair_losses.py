@@ -104,8 +104,10 @@ class LogisticLoss(logdet.LogisticLoss, PairLoss):
 
     def bias(self, distances: Array) -> float:
         """The b at which the slopes sum to zero."""
-        y, reach = self.labels, np.log(len(self.labels)) + 1 + 1e-9 * distances.max()
-        low, high = distances.min() - reach, distances.max() + reach
+        y = self.labels
+        margin = np.log(len(self.labels)) + 1 + 1e-9 * distances.max()
+        low = distances.min() - margin
+        high = distances.max() + margin
         return float(
             optimize.brentq(
                 lambda b: y @ self.term.subgradient(y * (distances - b)),

@@ -110,7 +110,8 @@ class MMCProblem(LabelledPairs):
     @quietly
     def project(self, x: ArrayLike) -> Array:
         """The nearest PSD matrix, scaled down until it is proved to be within the budget."""
-        M, spare = nearest_psd(self.blocks(x)[0]), 4 * UNIT
+        M = nearest_psd(self.blocks(x)[0])
+        spare = 4 * UNIT
         while spare < 1:
             spent = self._spent(M)
             if spent.upper <= 1:
@@ -137,7 +138,8 @@ class MMCProblem(LabelledPairs):
         return w, best
 
     def explain(self, x: ArrayLike, dual: Array) -> list[Finding]:
-        objective, spent = self.objective(x), float(np.vdot(self.cost, self.blocks(x)[0]))
+        objective = self.objective(x)
+        spent = float(np.vdot(self.cost, self.blocks(x)[0]))
         scaled = objective / math.sqrt(spent or 1.0)
         return [
             Finding("budget", objective - scaled, f"<S, M> is {spent:.3g}, not 1"),

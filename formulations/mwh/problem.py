@@ -113,7 +113,8 @@ class MWHProblem(LabelledPairs):
 
     def value_and_gradient(self, W: Array) -> tuple[float, Array]:
         """The objective and its gradient, where |W|_2 < 1."""
-        shortfalls, rewarded = self._shortfalls(W), self._reward @ W
+        shortfalls = self._shortfalls(W)
+        rewarded = self._reward @ W
         slack = np.eye(W.shape[1]) - W.T @ W
         hinges = SMOOTHING * self.margin * np.logaddexp(0, shortfalls).sum()
         value = self._share * hinges - (np.vdot(W, rewarded) + np.linalg.slogdet(slack)[1]) / 2

@@ -49,21 +49,23 @@ class Differences:
         Centring is enough unless some rows lie far out. A short pair of far rows then gets its
         difference as a row of its own.
         """
-        n, typical = len(samples), pairs[:: len(pairs) // TYPICAL_PAIRS + 1]
+        n = len(samples)
+        typical = pairs[:: len(pairs) // TYPICAL_PAIRS + 1]
         samples[np.bincount(pairs.ravel(), minlength=n) == 0] = samples[pairs[0, 0]]
         spans = np.abs(cls(samples, typical).vectors(slice(None))).reshape(len(typical), -1)
         units = _middle(spans)
         units = np.where(units > 0, units, spans.max(axis=0))
         scale = 1 / np.where(units > 0, units, units.max() or 1.0)
         centre = _middle(samples[typical[:, 0]])
-        flat, offset = samples.reshape(n, -1), centre.ravel()
-        reach = np.concatenate([np.abs(flat[r] - offset) @ scale for r in chunks(n, len(scale))])
+        flat = samples.reshape(n, -1)
+        offset = centre.ravel()
+        radii = np.concatenate([np.abs(flat[r] - offset) @ scale for r in chunks(n, len(scale))])
         shortest = (spans @ scale).min(where=spans.any(axis=1), initial=np.inf)
         far = np.empty(0, dtype=np.intp)
-        if 2 * reach.max() > CANCELLATION * min(shortest, len(scale)):
+        if 2 * radii.max() > CANCELLATION * min(shortest, len(scale)):
             vectors = (cls(flat[:, None], pairs).vectors(r) for r in chunks(len(pairs), len(scale)))
             lengths = np.concatenate([np.abs(u[:, 0]) @ scale for u in vectors])
-            far = np.flatnonzero(reach[pairs].sum(axis=1) > CANCELLATION * lengths)
+            far = np.flatnonzero(radii[pairs].sum(axis=1) > CANCELLATION * lengths)
         own = cls(samples, pairs).vectors(far)
         samples -= centre
         if not len(far):

@@ -36,7 +36,9 @@ def laplacian_product(points: Array, pairs: Indices, weights: Array) -> Array:
 
 def _distances(pairs: Indices, values: Array, points: Array) -> None:
     for p in range(len(pairs)):
-        first, second, total = points[pairs[p, 0]], points[pairs[p, 1]], 0.0
+        first = points[pairs[p, 0]]
+        second = points[pairs[p, 1]]
+        total = 0.0
         for a in range(len(first)):
             total += (first[a] - second[a]) ** 2
         values[p] = total

@@ -71,7 +71,8 @@ class Kernel(ABC):
 
 class StoredKernel(Kernel):
     def __init__(self, transposed: Array) -> None:
-        self.transposed, self.cost = transposed, READ_COST * transposed.size
+        self.transposed = transposed
+        self.cost = READ_COST * transposed.size
 
     def apply(self, a: Array) -> Array:
         used = np.flatnonzero(a)
@@ -111,7 +112,8 @@ class HalfKernel(DoubletKernel):
     """The lower triangle of K, in strips of rows. Forming a kernel is mostly touching memory."""
 
     def __init__(self, vectors: Array) -> None:
-        self.lengths, self.cost = np.vecdot(vectors, vectors), READ_COST * len(vectors) ** 2
+        self.lengths = np.vecdot(vectors, vectors)
+        self.cost = READ_COST * len(vectors) ** 2
         self.strips = []
         for start in range(0, len(vectors), STRIP):
             inner = vectors[start : start + STRIP] @ vectors[: start + STRIP].T
@@ -130,7 +132,8 @@ class HalfKernel(DoubletKernel):
     def columns(self, chosen: Indices, part: slice = slice(None)) -> Array:
         found = np.empty((len(chosen), len(self.lengths)))
         for start, stop, strip in self.strips:
-            above, within = chosen < start, (start <= chosen) & (chosen < stop)
+            above = chosen < start
+            within = (start <= chosen) & (chosen < stop)
             found[above, start:stop] = strip[:, chosen[above]].T
             found[within, :stop] = strip[chosen[within] - start]
         return found[:, part]
@@ -154,7 +157,8 @@ class FeatureKernel(DoubletKernel):
         return self.differences.vectors(rows)[:, 0]
 
     def apply(self, a: Array) -> Array:
-        used, width = np.flatnonzero(a), self.differences.side
+        used = np.flatnonzero(a)
+        width = self.differences.side
         product = np.zeros(len(a))
         if len(used) < width / 2:
             for part in chunks(len(a), width, least=width) if len(used) else ():
@@ -170,7 +174,8 @@ class FeatureKernel(DoubletKernel):
         width = self.differences.side
         if width >= NARROW:
             return self.differences.weighted_sum(a)
-        metric, dense = np.zeros((width, width)), 2 * len(used) > len(a)
+        metric = np.zeros((width, width))
+        dense = 2 * len(used) > len(a)
         for part in tiles(len(a) if dense else len(used), width):
             rows = part if dense else used[part]
             vectors = self._vectors(rows)
@@ -200,7 +205,8 @@ class SampleKernel(DoubletKernel):
     """
 
     def __init__(self, centred: Array, pairs: Indices) -> None:
-        self.gram, self.pairs = centred @ centred.T, pairs
+        self.gram = centred @ centred.T
+        self.pairs = pairs
         self.incidence = incidence_matrix(pairs, len(centred))
         self.lengths = np.maximum(self._between_pairs(self.gram), 0)
         self.cost = self.cost_of(len(pairs), len(centred))
@@ -222,8 +228,8 @@ class SampleKernel(DoubletKernel):
         used = np.flatnonzero(a)
         edges = self.incidence[used]
         if len(used) < len(self.gram):
-            reach = edges @ self.gram
-            return self._between_pairs(reach.T @ (a[used, None] * reach))
+            products = edges @ self.gram
+            return self._between_pairs(products.T @ (a[used, None] * products))
         laplacian = edges.T @ sparse.diags_array(a[used]) @ edges
         return self._between_pairs(self.gram @ (laplacian @ self.gram))
 
@@ -250,7 +256,8 @@ class Kernels:
     def of_doublets(cls, views: Sequence[Array], pairs: Indices) -> Kernels:
         allowance = STORED_ENTRIES // len(views)
         paired = np.bincount(pairs.ravel()) > 0
-        used, renumbered = np.flatnonzero(paired), (np.cumsum(paired) - 1)[pairs]
+        used = np.flatnonzero(paired)
+        renumbered = (np.cumsum(paired) - 1)[pairs]
         return cls(_cheapest(view, pairs, used, renumbered, allowance) for view in views)
 
     def apply(self, A: Array) -> Array:
@@ -259,7 +266,8 @@ class Kernels:
     def adjoint(self, theta: Array) -> Array:
         """Keeps its latest result, since a solver and then its certificate ask for the same."""
         unit = binary_unit(theta)
-        scaled, latest = theta / unit, self._latest
+        scaled = theta / unit
+        latest = self._latest
         if latest is None or not np.array_equal(scaled, latest[0]):
             columns = zip(self.each, scaled.T.copy(), strict=True)
             latest = self._latest = scaled, np.column_stack([K.adjoint(t) for K, t in columns])
@@ -279,7 +287,9 @@ def _cheapest(
     view: Array, pairs: Indices, used: Indices, renumbered: Indices, allowance: int
 ) -> Kernel:
     """The form with the cheapest products whose memory follows the data or the allowance."""
-    count, n, width = len(pairs), len(used), view.shape[1]
+    count = len(pairs)
+    n = len(used)
+    width = view.shape[1]
     allowance = max(allowance, 2 * view.size)
     by_features, by_samples = FeatureKernel.cost_of(count, width), SampleKernel.cost_of(count, n)
     from_samples = n * n <= allowance and by_samples < by_features

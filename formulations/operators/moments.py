@@ -48,7 +48,8 @@ def moments(differences: Differences, unit: float) -> Array:
 
 
 def _costs(differences: Differences) -> tuple[float, float]:
-    rank, n = math.comb(differences.side + 1, 2), len(differences.samples)
+    rank = math.comb(differences.side + 1, 2)
+    n = len(differences.samples)
     by_samples = 2 * n * rank * (rank + 10 * ENTRY_COST) + ENTRY_COST * len(differences) * rank
     possible = differences.pairs is not None and (n + 4 * rank) * rank <= MOST_ENTRIES
     return len(differences) * rank * (rank + 4 * ENTRY_COST), by_samples if possible else math.inf
@@ -61,12 +62,14 @@ def _by_samples(samples: Array, pairs: Indices, scale: float) -> Array | None:
     """
     links = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(samples),) * 2)
     degrees = np.bincount(pairs.ravel(), minlength=len(samples))
-    x, paired = np.zeros(samples.shape), samples[degrees > 0]
+    x = np.zeros(samples.shape)
+    paired = samples[degrees > 0]
     paired -= paired[0]  # the mean alone would leave its rounding in a constant column
     x[degrees > 0] = scale * (paired - paired.mean(axis=0))
     a, b = np.triu_indices(samples.shape[1])
     odd = degrees[:, None] * x / 2 - 2 * (links @ x + links.T @ x)
-    squares, half = x.take(a, axis=1) * x.take(b, axis=1), np.zeros((len(a), len(a)))
+    squares = x.take(a, axis=1) * x.take(b, axis=1)
+    half = np.zeros((len(a), len(a)))
     for part in chunks(len(x), 2 * len(a), least=256):
         factors = 6 * (links[part] @ squares)
         factors += x[part].take(a, axis=1) * odd[part].take(b, axis=1)

@@ -19,7 +19,8 @@ from cvxmetric.proof.triplets import class_triplets
 
 def listed_triplets(views: Sequence[Array], triplets: Indices) -> PairHinges:
     """The operator of these rows (i, j, l). A pair that many of them share is measured once."""
-    n, count = len(views[0]), len(triplets)
+    n = len(views[0])
+    count = len(triplets)
     anchors, partners = triplets[:, :1], triplets[:, 1:]
     codes = np.minimum(anchors, partners) * n + np.maximum(anchors, partners)
     distinct, columns = np.unique(codes.ravel(), return_inverse=True)
@@ -84,16 +85,19 @@ class ClassTriplets(HingeOperator):
 
     def pieces(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
         points = np.hstack(self._mapped(factors))
-        lengths, ones = np.vecdot(points, points), np.ones(len(points))
+        lengths = np.vecdot(points, points)
+        ones = np.ones(len(points))
         i, j = self.neighbours.T
         near = np.sum((points[i] - points[j]) ** 2, axis=1)
         # d(i, j) - |z_i|^2 + 2 z_i'z_l - |z_l|^2 is one inner product.
         left = np.column_stack([2 * points[i], near - lengths[i], ones[i]])
         right = np.column_stack([points, ones, -lengths])
         for pairs, impostors, rows in self._tables():
-            anchors, others = left[pairs], right[impostors].T
+            anchors = left[pairs]
+            others = right[impostors].T
             for part in chunks(len(anchors), len(impostors)):
-                table, first = anchors[part] @ others, rows.start + part.start * len(impostors)
+                table = anchors[part] @ others
+                first = rows.start + part.start * len(impostors)
                 yield slice(first, first + table.size), table.ravel()
 
     def adjoint_of(self, rows: Indices, weights: Array) -> list[Array]:
@@ -120,7 +124,8 @@ class ClassTriplets(HingeOperator):
 
     def _dense_products(self, weights: Array, points: Array) -> tuple[Array, Array]:
         """L Z for the neighbour edges and for the impostor edges."""
-        strengths, far = np.empty(len(self.neighbours)), np.zeros_like(points)
+        strengths = np.empty(len(self.neighbours))
+        far = np.zeros_like(points)
         for pairs, impostors, rows in self._tables():
             anchors, owner = np.unique(self.neighbours[pairs, 0], return_inverse=True)
             table = weights[rows].reshape(len(owner), len(impostors))

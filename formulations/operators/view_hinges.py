@@ -42,12 +42,14 @@ class ViewHinges:
     @cached_property
     def _laplacian(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """The pattern of E' diag(w) E, and the matrix that takes w to its entries."""
-        n, (i, j) = len(self.views[0]), self.pairs.T
+        n = len(self.views[0])
+        (i, j) = self.pairs.T
         checkpoint(SORTING_FLOPS * len(i))
         places, entry = np.unique(
             np.r_[i * n + i, j * n + j, i * n + j, j * n + i], return_inverse=True
         )
-        signs, pair = np.repeat([1.0, 1.0, -1.0, -1.0], len(i)), np.tile(np.arange(len(i)), 4)
+        signs = np.repeat([1.0, 1.0, -1.0, -1.0], len(i))
+        pair = np.tile(np.arange(len(i)), 4)
         pattern = sparse.csr_array((np.ones(len(places)), np.divmod(places, n)), shape=(n, n))
         return pattern, sparse.csr_array((signs, (entry, pair)), shape=(len(places), len(i)))
 
@@ -81,12 +83,12 @@ class ViewHinges:
         mean = self.distances(self.embed(W)).mean()
         return W * np.sqrt(self.thresholds.mean() / mean if mean else 0.0)
 
-    def excess(self, points: Array) -> Array:
+    def residuals(self, points: Array) -> Array:
         """y_p (dist_p - b_p): positive where a hinge is active."""
         return self.labels * (self.distances(points) - self.thresholds)
 
-    def total(self, excess: Array) -> float:
-        return float(self.weights @ np.maximum(excess, 0))
+    def total(self, residuals: Array) -> float:
+        return float(self.weights @ np.maximum(residuals, 0))
 
     def laplacian(self, lam: Array) -> sparse.csr_array:
         """A with X_k' A X_k = (1/K) sum_p lam_p y_p u_pk u_pk', which is called G_k."""
@@ -100,13 +102,13 @@ class ViewHinges:
         sums = (self.laplacian(2 * lam) @ flat).reshape(points.shape)
         return np.hstack([sums[:, k].T @ view for k, view in enumerate(self.views)])
 
-    def smoothed(self, excess: Array, centre: Array, width: float) -> tuple[float, Array]:
+    def smoothed(self, residuals: Array, centre: Array, width: float) -> tuple[float, Array]:
         """The augmented Lagrangian of the hinges, and its slopes as shares lam_p / c_p.
 
-        Each share climbs from 0 to 1 over an excess of `width`, and is `centre` at zero.
+        Each share climbs from 0 to 1 over a residual of `width`, and is `centre` at zero.
         """
-        share = np.clip(centre + excess / width, 0, 1)
-        values = share * excess - width / 2 * (share - centre) ** 2
+        share = np.clip(centre + residuals / width, 0, 1)
+        values = share * residuals - width / 2 * (share - centre) ** 2
         return float(self.weights @ values), share
 
     def differences(self, rows: Indices) -> Sequence[Array]:

@@ -18,7 +18,7 @@ STEEPEST = 1e150  # a conjugate that is finite here is taken to be finite everyw
 
 
 class Loss(Term, terms.Loss):
-    """A convex function of a pair's excess r = y (dist - b), applied entry by entry.
+    """A convex function of a pair's residual r = y (dist - b), applied entry by entry.
 
     A subclass defines `value`, `prox`, `conjugate` and `expression`. `cvxmetric.check_term`
     tests them against each other. A bound rests on `value` and `conjugate`, whose relative error

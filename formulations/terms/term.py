@@ -55,7 +55,8 @@ class Term(terms.Term):
         """The inverse of `stored`, among the classes defined by now: nothing is imported."""
         if not (isinstance(stored, dict) and {"kind", "arguments"} <= stored.keys()):
             raise ValueError(f"damaged: {stored!r} describes no {cls.__name__.lower()}")
-        name, module = stored["kind"], stored.get("module")
+        name = stored["kind"]
+        module = stored.get("module")
         found = [
             kind
             for kind in _descendants(cls)

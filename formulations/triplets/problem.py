@@ -54,7 +54,8 @@ class TripletProblem(HingeProblem):
     ) -> None:
         self._set(views=checks.as_views(views))
         self._keeping_fractions(views=views)
-        n, side = len(self.views[0]), max(view.shape[1] for view in self.views)
+        n = len(self.views[0])
+        side = max(view.shape[1] for view in self.views)
         checks.refuse_wide(side, "features", "reduce them")
         near = checks.as_pairs(neighbours, n, "neighbours")
         if np.ndim(impostors) == 2:
@@ -105,7 +106,8 @@ class TripletProblem(HingeProblem):
             if self.impostors.ndim == 1
             else listed_triplets(centred, self.triplets())
         )
-        (weight, pull, trace_price), (i, j) = self._prices, self.neighbours.T
+        (weight, pull, trace_price) = self._prices
+        (i, j) = self.neighbours.T
         costs = tuple(
             float(pull) * (Z.T @ Z) + trace_price * np.eye(Z.shape[1])
             for Z in (view[i] - view[j] for view in self.views)
@@ -136,7 +138,8 @@ class TripletProblem(HingeProblem):
         is_sparse = sparse.issparse(dual) and dual.shape == (self.n_triplets,)
         if is_sparse:
             dual.sum_duplicates()
-            rows, guess = dual.coords[0], dual.data
+            rows = dual.coords[0]
+            guess = dual.data
         else:
             guess = checks.as_floats(dual, "dual", (self.n_triplets,), copy=False)
             rows = np.flatnonzero(guess > 0)

@@ -1,4 +1,8 @@
-"""The point at t on the geodesic from S^-1 to D."""
+"""GMML (Zadeh, Hosseini and Sra, 2016) in closed form: the point at t on a geodesic.
+
+The geodesic runs from S^-1 to D, the inverse scatter of the similar pairs and the scatter of the
+dissimilar ones. Its midpoint minimises tr(M S) + tr(M^-1 D).
+"""
 
 from __future__ import annotations
 

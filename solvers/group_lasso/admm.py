@@ -50,19 +50,27 @@ def weights_near(weights: Array) -> Array:
 
 def admm(ridge: Ridge, factors: Factors, dual_correlations: Array, goal: float) -> Split | None:
     """From the anchor, until the error meets the goal or lingers. None if it found nothing."""
-    anchor, mu, rho = ridge.anchor, ridge.mu, 1 / factors.weights
-    thresholds, metric = mu / rho, np.sqrt(rho)
+    anchor = ridge.anchor
+    mu = ridge.mu
+    rho = 1 / factors.weights
+    thresholds = mu / rho
+    metric = np.sqrt(rho)
     y = anchor + dual_correlations * (thresholds / np.maximum(lengths(dual_correlations), mu))
     right = ridge.correlations - rho * anchor
-    history, best = Anderson(), None
-    least, marked, idle = 1.0, math.inf, 0
+    history = Anderson()
+    best = None
+    least = 1.0
+    marked = math.inf
+    idle = 0
     while idle < PATIENCE and (best is None or least > goal):
         a = shrunk(y, thresholds)
-        dual_change, change = factors.solve(right + rho * (2 * a - y)), a - anchor
+        dual_change = factors.solve(right + rho * (2 * a - y))
+        change = a - anchor
         move = dual_change - change
         error = float((lengths(move) / thresholds).max())
         if error < least:
-            best, least = Split(change, dual_change, error), error
+            best = Split(change, dual_change, error)
+            least = error
         marked, idle = (error, 0) if error < marked / 10 else (marked, idle + 1)
         history.add(y + RELAXATION * move, metric * move)
         y = history.extrapolated()

@@ -24,8 +24,10 @@ class Anderson:
         if not self.count:
             self.points = np.empty((MEMORY, *point.shape))
             self.moves = np.empty((MEMORY, move.size))
-        slot, self.count = self.count % MEMORY, self.count + 1
-        self.points[slot], self.moves[slot] = point, move.ravel()
+        slot = self.count % MEMORY
+        self.count = self.count + 1
+        self.points[slot] = point
+        self.moves[slot] = move.ravel()
         held = slice(self.count)
         self.products[slot, held] = self.products[held, slot] = self.moves[held] @ self.moves[slot]
 

@@ -121,13 +121,18 @@ class APG(Solver):
             return
         start = problem.initial_point() if request.x is None else request.x
         with request.building():
-            rows, barred = Rows(problem, request), np.zeros(len(start), dtype=bool)
+            rows = Rows(problem, request)
+            barred = np.zeros(len(start), dtype=bool)
             if self._on(self.working_set):
                 point = rows.stacked(start.T * rows.unit)
                 self._renew(rows, rows.measured(point, point)[0], start, barred)
             steps = Momentum(rows, start, self.step, self.restart, self._on(self.precondition))
-        history, at_zero = Anderson(), problem.shape[1] * float(problem.z @ problem.z)
-        check_at, marked_gap, marked_at, work = SAMPLE_EVERY, math.inf, 0, 0.0
+        history = Anderson()
+        at_zero = problem.shape[1] * float(problem.z @ problem.z)
+        check_at = SAMPLE_EVERY
+        marked_gap = math.inf
+        marked_at = 0
+        work = 0.0
         for iteration in itertools.count(1):
             sample = steps.advance()
             if self._on(self.extrapolate) and iteration % SAMPLE_EVERY == 0:
@@ -140,14 +145,17 @@ class APG(Solver):
                 steps.A, self._dual_point(rows, steps.A, history, request.tol)
             )
             # Measuring should take less time than the iterations do.
-            iteration_cost, product_cost = rows.cost + CALL_COST, problem.operator.cost + CALL_COST
+            iteration_cost = rows.cost + CALL_COST
+            product_cost = problem.operator.cost + CALL_COST
             # A projected dual follows the iterate closely, so its gap shows that the end is near.
             ending = self._on(self.project) and estimate.gap < NEARLY_DONE * request.tol
             share = CHECK_SHARE / 3 if ending else CHECK_SHARE
             wait = max(2 * SAMPLE_EVERY, share * iteration, 2 * product_cost / iteration_cost)
-            check_at, work = iteration + int(wait), work + wait * iteration_cost
+            check_at = iteration + int(wait)
+            work = work + wait * iteration_cost
             if estimate.gap < 0.9 * marked_gap:
-                marked_gap, marked_at = estimate.gap, iteration
+                marked_gap = estimate.gap
+                marked_at = iteration
             ended = estimate.gap <= 0 or iteration - marked_at > (self.patience or math.inf)
             done_or_diverging = estimate.gap <= request.tol or not estimate.objective <= at_zero
             if ended or done_or_diverging or work > SHOWN_EVERY * product_cost:
@@ -184,7 +192,8 @@ class APG(Solver):
         problem, present = rows.problem, rows.indices
         if self.screening:
             barred |= estimate.proved_zero(problem.operator.column_norms, np.arange(len(barred)))
-        keep, new = ~barred[present], present[:0]
+        keep = ~barred[present]
+        new = present[:0]
         if self._on(self.working_set):
             keep, new = _working_set(rows, estimate, np.asarray(points.any(axis=1)), barred)
         leaving = np.count_nonzero(~keep) > LEAVING * len(keep)
@@ -204,7 +213,8 @@ def _working_set(
     violations = np.where(barred, -math.inf, estimate.dual_norms - problem.lam / 2) / (
         problem.lam / 2 or 1.0
     )
-    wanted, size = used & ~barred, int(used.sum())
+    wanted = used & ~barred
+    size = int(used.sum())
     if rows.grams is not None or len(present) < len(used):
         wanted[present[violations[present] > -pricing.NEAR]] = True
     violations[wanted] = -math.inf
@@ -226,8 +236,12 @@ class Momentum:
     def __init__(
         self, rows: Rows, start: Array, step: float | None, restart: bool, precondition: bool
     ) -> None:
-        self.rows, self.step, self.restart, self.precondition = rows, step, restart, precondition
-        self.t, self.length = 0, math.inf
+        self.rows = rows
+        self.step = step
+        self.restart = restart
+        self.precondition = precondition
+        self.t = 0
+        self.length = math.inf
         self.resume(start, start)
 
     def resume(self, A: Array, V: Array) -> None:
@@ -252,7 +266,8 @@ class Momentum:
             move = new[0] - V[0]
             pull = self.metric * move
             # A step longer than |move|^2 / |K move|^2 has underrated the loss's curvature.
-            size, curvature = float(np.vdot(move, pull)), float(np.vdot(move, V[1] - new[1]))
+            size = float(np.vdot(move, pull))
+            curvature = float(np.vdot(move, V[1] - new[1]))
             if self.length <= self.safe or not self.length * curvature > size:
                 break
             self.length = max(min(self.length / 2, size / curvature), self.safe)

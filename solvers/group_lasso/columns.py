@@ -27,7 +27,9 @@ class Columns:
     """
 
     def __init__(self, kernel: Kernel, n_doublets: int, unit: float, allowance: int) -> None:
-        self.kernel, self.n_doublets, self.unit = kernel, n_doublets, unit
+        self.kernel = kernel
+        self.n_doublets = n_doublets
+        self.unit = unit
         self.most_kept = min(allowance // n_doublets, n_doublets)
         self.kept: Array | None = np.empty((0, n_doublets))  # one column in each row
         if isinstance(kernel, StoredKernel) or _is_narrow(kernel):
@@ -75,7 +77,8 @@ class Columns:
 
     def _make_room(self, old: int, size: int) -> None:
         if self.kept is not None and size > len(self.kept):
-            before, self.kept = self.kept, None
+            before = self.kept
+            self.kept = None
             if size <= self.most_kept:
                 room = max(size, min(SPARE_ROOM * len(before), self.most_kept))
                 self.kept = np.empty((room, self.n_doublets))

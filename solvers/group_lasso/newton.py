@@ -122,7 +122,8 @@ class Search:
     def __init__(
         self, problem: GroupLasso, start: Array | None, request: Request, admm: bool
     ) -> None:
-        self.problem, self.tol = problem, request.tol
+        self.problem = problem
+        self.tol = request.tol
         doublets = problem.shape[0]
         self.set = WorkingSet(problem.operator, Passes(doublets, request))
         self.mu = problem.lam / 2 / self.set.unit
@@ -135,7 +136,8 @@ class Search:
         self.weights = row_norms(self.A) / self.mu
         self.barred = np.zeros(doublets, dtype=bool)
         self.factors: Factors | None = None
-        self.admm_tries, self.admm_error = ADMM_TRIES * admm, math.inf
+        self.admm_tries = ADMM_TRIES * admm
+        self.admm_error = math.inf
 
     def _usable(self, start: Array | None) -> Array:
         """A warm start without the remnants that other solvers leave for zero, if it helps."""
@@ -161,7 +163,9 @@ class Search:
     def _rounds(self) -> Generator[Iterate, None, str]:
         correlations, estimate = self._measure()
         lowest = smallest_gap = certified_gap = math.inf
-        idle, work, product_cost = 0, 0.0, self.problem.operator.cost
+        idle = 0
+        work = 0.0
+        product_cost = self.problem.operator.cost
         while idle < PATIENCE:
             with blas_threads_for(max(product_cost, len(self.A) * len(self.set.rows) ** 2)):
                 if not self._improve(correlations, estimate):
@@ -170,7 +174,8 @@ class Search:
             work += product_cost + self.problem.shape[1] * len(self.set.rows) ** 3
             due = work >= SHOWN_EVERY * product_cost and estimate.gap < certified_gap / 20
             if estimate.gap <= self.tol or due:
-                certified_gap, work = estimate.gap, 0.0
+                certified_gap = estimate.gap
+                work = 0.0
                 yield self.candidate()
             else:
                 yield partial(self.candidate)
@@ -188,7 +193,8 @@ class Search:
 
     def _outgrown(self, estimate: Estimate) -> bool:
         """Whether the set is all but full, and has no room for the rows that should enter."""
-        used, limit = self.weights > 0, self.set.most_rows
+        used = self.weights > 0
+        limit = self.set.most_rows
         wanted = used | (estimate.dual_norms > self.problem.lam / 2)
         return bool(used.sum() >= 0.98 * limit and wanted.sum() > limit)
 
@@ -230,13 +236,16 @@ class Search:
         if dual_change is not None:
             dual = self.residuals - self.set.apply(dual_change)
             surplus = float(np.vdot(residuals - dual, residuals + dual))
-        self.residuals, self.dual, self.surplus = residuals, dual, surplus
+        self.residuals = residuals
+        self.dual = dual
+        self.surplus = surplus
         self.weights[self.set.rows] = weights
         self.A[self.set.rows] += change.T
 
     def _split(self, ridge: Ridge, dual_correlations: Array, outside: float) -> bool:
         """A round of ADMM; False if it found nothing."""
-        weights, whole = self.weights[self.set.rows], len(self.set.rows) == len(self.A)
+        weights = self.weights[self.set.rows]
+        whole = len(self.set.rows) == len(self.A)
         if weights.any() and (outside <= SETTLED or self.admm_tries < ADMM_TRIES):
             weights = weights_near(weights)
         else:
@@ -265,7 +274,8 @@ class Search:
         for _ in range(MOST_STEPS):
             if fit is None or (better := newton_step(ridge, fit, goal)) is None:
                 break
-            fit, size = better, len(better.factors.support)
+            fit = better
+            size = len(better.factors.support)
             step_cost = len(ridge.anchor) * (2 * size**3 + 10 * READ_COST * size**2)
             if fit.error <= goal or step_cost > self.problem.operator.cost:
                 break

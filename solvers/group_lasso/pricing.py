@@ -98,6 +98,7 @@ def entering(problem: GroupLasso, violations: Array, count: int) -> Indices:
 def _repeats(pairs: Indices) -> Indices:
     """For each pair, how often the commoner of its samples occurs in the pairs before it."""
     order = np.argsort(pairs.ravel(), kind="stable")
-    ends, before = pairs.ravel()[order], np.empty_like(order)
+    ends = pairs.ravel()[order]
+    before = np.empty_like(order)
     before[order] = np.arange(len(ends)) - np.searchsorted(ends, ends)
     return np.maximum(before[::2], before[1::2])

@@ -100,7 +100,8 @@ class Ridge:
         self, weights: Array, factors: Factors, change: Array, correlations: Array
     ) -> Fit:
         """One correction towards a = v c, which is exact if the factors are those of v."""
-        support, change = factors.support, change.copy()
+        support = factors.support
+        change = change.copy()
         v = weights[support]
         misfit = (weights * correlations - self.anchor - change)[:, support]
         change[:, support] += factors.solve(misfit / factors.weights)
@@ -121,9 +122,11 @@ class Ridge:
         On the support Q = V^-1 - V^-1 (G + V^-1)^-1 V^-1; the other blocks are Schur complements.
         """
         support, v = fit.factors.support, fit.factors.weights
-        size, total = len(support), len(support) + len(entering)
+        size = len(support)
+        total = len(support) + len(entering)
         directions = fit.correlations / np.where(fit.dual_norms > 0, fit.dual_norms, 1)
-        old, new = directions[:, support] / v, directions[:, entering]
+        old = directions[:, support] / v
+        new = directions[:, entering]
         # The diagonal is a difference of terms of these sizes, and may cancel.
         sizes = np.r_[1 / v, np.sum(new**2 * self.set.diagonals[:, entering], axis=0)]
         matrix = np.zeros((total, total))
@@ -192,7 +195,9 @@ def _chord_steps(ridge: Ridge, fit: Fit, H: Array, rows: Indices, roots: Array, 
     used = fit.weights[rows] > 0
     if not (goal < fit.error < CHORD_ERROR and used.any()):
         return fit
-    factor, rows, roots = cholesky_of(H, used), rows[used], roots[used]
+    factor = cholesky_of(H, used)
+    rows = rows[used]
+    roots = roots[used]
     while factor is not None and fit.error > goal:
         scale, descent = _scaled_descent(fit.dual_norms[rows], roots, ridge.mu)
         weights = fit.weights.copy()

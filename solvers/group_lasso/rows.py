@@ -35,7 +35,8 @@ class Rows:
     """
 
     def __init__(self, problem: GroupLasso, request: Request | None = None) -> None:
-        self.problem, self.passes = problem, Passes(problem.shape[0], request)
+        self.problem = problem
+        self.passes = Passes(problem.shape[0], request)
         self.set = WorkingSet(problem.operator, self.passes, cached=0)
         self.unit = self.set.unit
         self.mu = problem.lam / 2 / self.unit
@@ -126,7 +127,8 @@ class Rows:
             self.set = WorkingSet(self.problem.operator, self.passes, cached=0)
             return self._take(indices)
         if self.grams is None:
-            keep, new = keep[:0], indices
+            keep = keep[:0]
+            new = indices
         self.set.replace(keep, new)
         return self._take(self.set.rows)
 

@@ -27,13 +27,16 @@ def shrunk_by_entry(rows: Array, thresholds: Array, guess: Array) -> tuple[Array
     It is a = y r / (r + t), where |y / (r + t)| = 1 or r = 0. The inverse of that norm is concave
     in r, so Newton's method converges from any guess, as for a trust region's radius.
     """
-    r, thresholds, ones = guess, thresholds + TINY, np.ones(len(rows))
+    r = guess
+    thresholds = thresholds + TINY
+    ones = np.ones(len(rows))
     for _ in range(MOST_STEPS):
         shifted = r + thresholds
         squares = np.square(rows / shifted)
         total = ones.dot(squares)  # on arrays this small, a third of the time of a sum
         step = (np.sqrt(total) - 1) * total / (ones.dot(squares / shifted) + TINY)
-        before, r = r, np.maximum(r + step, 0)
+        before = r
+        r = np.maximum(r + step, 0)
         if not np.count_nonzero(np.abs(r - before) > SETTLED * r):
             break
     return rows * (r / (r + thresholds)), r

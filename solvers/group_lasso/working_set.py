@@ -36,7 +36,8 @@ class Passes:
     """
 
     def __init__(self, n_doublets: int, request: Request | None = None) -> None:
-        self.n_doublets, self.request = n_doublets, request or Request(0.0)
+        self.n_doublets = n_doublets
+        self.request = request or Request(0.0)
         if math.isnan(self.request.passes):
             self.request.passes = 0.0
 
@@ -62,7 +63,8 @@ class WorkingSet:
     """
 
     def __init__(self, kernels: Kernels, passes: Passes, cached: int = CACHED_ENTRIES) -> None:
-        self.passes, n_doublets = passes, passes.n_doublets
+        self.passes = passes
+        n_doublets = passes.n_doublets
         unit = binary_unit(np.array(kernels.largest_entry))
         self.unit = 1.0 if 1 / ORDINARY_UNIT < unit < ORDINARY_UNIT else unit
         views = len(kernels.each)
@@ -120,7 +122,8 @@ class WorkingSet:
         """Keep the marked rows and append new ones. Returns the kept rows' old positions."""
         order = self._close_holes(keep)
         self.rows = np.concatenate([self.rows[order], new])
-        kept, size = len(order), len(self.rows)
+        kept = len(order)
+        size = len(self.rows)
         self._make_room(kept, size)
         for gram, columns in zip(self._gram, self._columns, strict=True) if len(new) else ():
             columns.extend(self.rows, kept, gram[kept:size, :size])
@@ -131,7 +134,8 @@ class WorkingSet:
     def _close_holes(self, keep: NDArray[np.bool_]) -> Indices:
         """Move the last rows into the places of those that leave, so that few have to move."""
         kept = int(keep.sum())
-        order, holes = np.arange(kept), np.flatnonzero(~keep[:kept])
+        order = np.arange(kept)
+        holes = np.flatnonzero(~keep[:kept])
         order[holes] = moved = kept + np.flatnonzero(keep[kept:])
         self._gram[:, holes, : len(keep)] = self._gram[:, moved, : len(keep)]
         self._gram[:, :kept, holes] = self._gram[:, :kept, moved]

@@ -59,37 +59,47 @@ class Algorithm1(Solver):
         as_count(self.seed, "seed", least=0)
 
     def iterates(self, problem: HierarchicalMetric, request: Request) -> Iterator[Iterate]:
-        whole, gamma, rng = problem.hinges, problem.gamma, np.random.default_rng(self.seed)
+        whole = problem.hinges
+        gamma = problem.gamma
+        rng = np.random.default_rng(self.seed)
         with request.building():
             M, Ps = problem.initial_point() if request.x is None else request.x
         count = len(whole.pairs)
         batch = min(self.batch or count, count)
         period = min(math.ceil(count / batch), LONGEST_PERIOD)  # between looks at the objective
-        P, L, hinges = np.hstack(Ps), psd_factor(M).T, whole
+        P = np.hstack(Ps)
+        L = psd_factor(M).T
+        hinges = whole
         if batch == count:
-            excess = whole.excess((projected := whole.embed(P)) @ L.T)
-        best, best_point = math.inf, (M, Ps)
-        share, waited, next_report, request.passes = FIRST_SHARE, 0, 1.0, 0.0
+            projected = whole.embed(P)
+            residuals = whole.residuals(projected @ L.T)
+        best = math.inf
+        best_point = (M, Ps)
+        share = FIRST_SHARE
+        waited = 0
+        next_report = 1.0
+        request.passes = 0.0
 
-        def products(excess: Array) -> Array:
-            """[P_k G_k] for the pairs that are active at this excess."""
+        def products(residuals: Array) -> Array:
+            """[P_k G_k] for the pairs that are active at these residuals."""
             request.passes += batch / count
-            return hinges.gradient(hinges.weights * (excess >= 0) / 2, projected)
+            return hinges.gradient(hinges.weights * (residuals >= 0) / 2, projected)
 
         for iteration in itertools.count(1):
             if batch < count:
                 hinges = whole.sample(rng.integers(count, size=batch))
-                excess = hinges.excess((projected := hinges.embed(P)) @ L.T)
-            PG = products(excess)
+                projected = hinges.embed(P)
+                residuals = hinges.residuals(projected @ L.T)
+            PG = products(residuals)
             in_M = np.eye(len(M)) + PG @ P.T  # eq. 7
-            eta = self.step or share * _reach(M, P, in_M, 2 * (gamma * P + M @ PG))
+            eta = self.step or share * _longest_step(M, P, in_M, 2 * (gamma * P + M @ PG))
             M = M - eta * in_M  # eq. 6
             if not np.isfinite(M).all():
                 yield Candidate((M, whole.split(P)))
                 return
             L = psd_factor(M).T  # eq. 8
             M = L.T @ L
-            PG = products(hinges.excess(projected @ L.T))
+            PG = products(hinges.residuals(projected @ L.T))
             P = P - eta * 2 * (gamma * P + M @ PG)  # eq. 9, 10
             point = M, whole.split(P)
 
@@ -97,9 +107,10 @@ class Algorithm1(Solver):
             if iteration % period and not is_last:
                 yield partial(Candidate, point)
                 continue
-            excess = whole.excess((projected := whole.embed(P)) @ L.T)
+            projected = whole.embed(P)
+            residuals = whole.residuals(projected @ L.T)
             request.passes += batch < count
-            value = np.trace(M) + gamma * np.vdot(P, P) + whole.total(excess)
+            value = np.trace(M) + gamma * np.vdot(P, P) + whole.total(residuals)
             waited = 0 if value < (1 - 1e-2 * share) * best else waited + period
             if value < best:
                 best, best_point = value, point
@@ -111,13 +122,14 @@ class Algorithm1(Solver):
             else:
                 yield partial(Candidate, point)
             if self.step is None and waited >= max(PATIENCE, 2 * period):
-                share, waited = share / 2, 0
+                share = share / 2
+                waited = 0
                 if share < LAST_SHARE:
                     yield Candidate(best_point, steps=0)
                     return
 
 
-def _reach(M: Array, P: Array, in_M: Array, in_P: Array) -> float:
+def _longest_step(M: Array, P: Array, in_M: Array, in_P: Array) -> float:
     """The largest eta that moves neither M nor P by more than its own length."""
     ratios = [
         np.linalg.norm(part) / np.linalg.norm(gradient)

@@ -1,4 +1,7 @@
-"""The exact counterpart of Algorithm 1: each of its two steps is solved to optimality."""
+"""All of HM3L (eq. 5) by block coordinate descent, the exact counterpart of Algorithm 1.
+
+It solves for M with the projections fixed, and then takes a convex-concave step in the projections.
+"""
 
 from __future__ import annotations
 
@@ -53,14 +56,16 @@ class Alternating(Solver):
         refuse_large_reference(_largest_step(problem), "use solver='direct'")
         with request.building():
             x = problem.initial_point() if request.x is None else request.x
-        value, tol = problem.objective(x), min(max(request.tol / 100, 1e-9), 1e-5)
+        value = problem.objective(x)
+        tol = min(max(request.tol / 100, 1e-9), 1e-5)
         while True:
             before = value
             for step in (self._m_step, self._p_step):
                 trial = step(problem, x, tol, request)
                 if self.rebalance:
                     trial = problem.balanced(_without_faint_rows(problem.product(trial)))
-                if (trial_value := problem.objective(trial)) <= value:
+                trial_value = problem.objective(trial)
+                if trial_value <= value:
                     x, value = trial, trial_value
             yield Candidate(x)
             if value >= (1 - 1e-12) * before:

@@ -1,4 +1,8 @@
-"""Quasi-Newton descent on both factors of W = L P at once."""
+"""All of HM3L (eq. 5) by the method of multipliers, with L-BFGS on both factors at once.
+
+With M = L'L and W = L P, a round minimises |L|^2 + gamma |P|^2 plus the augmented Lagrangian of the
+hinges of W, and takes that function's slopes as the next multipliers.
+"""
 
 from __future__ import annotations
 
@@ -55,10 +59,14 @@ class Direct(Solver):
         if problem.objective(zero) <= (1 + request.tol) * request.prior_bound:
             yield Candidate(zero)
             return
-        centre, width = np.full(len(problem.pairs), 0.5), self.smoothing * hinges.unit
+        centre = np.full(len(problem.pairs), 0.5)
+        width = self.smoothing * hinges.unit
         search = Search(problem, W)
         cheap = len(W) * (len(problem.views[0]) * W.shape[1] + len(problem.pairs)) < CHEAP_STEP
-        iteration, next_report, best, waited = 0, 1.0 if cheap else math.inf, math.inf, 0
+        iteration = 0
+        next_report = 1.0 if cheap else math.inf
+        best = math.inf
+        waited = 0
         while waited < PATIENCE and len(search.L):
             settled = False
             for steps, state in enumerate(search.descend(centre, width), 1):
@@ -100,7 +108,8 @@ class Search:
     position: Array
 
     def __init__(self, problem: HierarchicalMetric, W: Array) -> None:
-        self.problem, self.root = problem, math.sqrt(problem.gamma)
+        self.problem = problem
+        self.root = math.sqrt(problem.gamma)
         self._restart(W)
 
     def answer(self, state: State, steps: int = 1) -> Candidate:
@@ -120,7 +129,8 @@ class Search:
         states = self.lbfgs.descend(evaluate, self.position, first_length)
         self.state = next(states)
         for state in states:
-            self.state, self.position = state, state.x
+            self.state = state
+            self.position = state.x
             yield state
 
     def _restart(self, W: Array) -> None:
@@ -139,13 +149,15 @@ class Search:
         return np.matmul(*self._factors(position))
 
     def _evaluate(self, position: Array, centre: Array, width: float) -> State:
-        hinges, (L, P) = self.problem.hinges, self._factors(position)
+        hinges = self.problem.hinges
+        (L, P) = self._factors(position)
         points = hinges.embed(L @ P)
-        excess = hinges.excess(points)
-        loss, share = hinges.smoothed(excess, centre, width)
+        residuals = hinges.residuals(points)
+        loss, share = hinges.smoothed(residuals, centre, width)
         lam = hinges.weights * share
         in_W = hinges.gradient(lam, points)
         gradient = 2 * position + np.r_[(in_W @ P.T).ravel(), (L.T @ in_W).ravel() / self.root]
-        size, exact = float(position @ position), hinges.total(excess)
-        errors = exact - float(lam @ excess), float(gradient @ gradient) / 4
+        size = float(position @ position)
+        exact = hinges.total(residuals)
+        errors = exact - float(lam @ residuals), float(gradient @ gradient) / 4
         return State(position, size + loss, gradient, share, size + exact, *errors)

@@ -30,7 +30,8 @@ class Work:
     """Counts the method's passes over the hinges, so that proving costs no more than stepping."""
 
     def __init__(self, request: Request, hinges: int) -> None:
-        self.request, self.hinges = request, hinges
+        self.request = request
+        self.hinges = hinges
         self._visits = self._judged_at = 0.0
         request.passes = request.passes if request.passes > 0 else 0.0
 
@@ -58,7 +59,8 @@ def recovered_dual(program: Program, factors: list[Array], move: float, work: Wo
     optimality conditions, until the bound proves `tol` or shows that the point misses it. They
     belong to the certificate, so their passes are not counted.
     """
-    run, request = PrimalDual(program, factors, move=move), work.request
+    run = PrimalDual(program, factors, move=move)
+    request = work.request
     ours = program.objective(factors, run.band.residuals)
     best = None
     for _ in run.iterate():

@@ -36,16 +36,19 @@ class NewtonSystem:
     """The factorised system."""
 
     def __init__(self, scaled: WorkingSet, diagonal: Array) -> None:
-        self.scaled, self.diagonal = scaled, diagonal
+        self.scaled = scaled
+        self.diagonal = diagonal
         by_hinge = system_size(scaled.hinges.sides, len(diagonal)) == len(diagonal)
         self._invert = (_HingeSide if by_hinge else _EntrySide)(scaled, diagonal).invert
 
     def solve(self, P: Sequence[Array], q: Array, refinements: int) -> tuple[list[Array], Array]:
         """X is taken from the first equation, so that holds whatever the rounding."""
-        X, u = list(P), np.zeros_like(q)
+        X = list(P)
+        u = np.zeros_like(q)
         for _ in range(1 + refinements):
             step = self._invert(self.scaled.inner(X) - self.diagonal * u - q)
-            X, u = [B - G for B, G in zip(X, self.scaled.adjoint(step), strict=True)], u + step
+            X = [B - G for B, G in zip(X, self.scaled.adjoint(step), strict=True)]
+            u = u + step
         return X, u
 
 
@@ -70,7 +73,8 @@ class _EntrySide:
     """
 
     def __init__(self, scaled: WorkingSet, diagonal: Array) -> None:
-        self.scaled, last = scaled, _pack(scaled.mean)
+        self.scaled = scaled
+        last = _pack(scaled.mean)
         ratios = np.append(scaled.hinges.row_sizes() ** 2, last @ last) / diagonal
         stiff = smallest(-ratios, max(len(last), FEW_STIFF))
         self.stiff = stiff[ratios[stiff] > STIFF]
@@ -133,7 +137,8 @@ def _hinge_rows(hinges: PairHinges) -> Array:
 
 def _pair_products(block: Differences) -> Array:
     """<B_p, B_q>: from packed rows if those are short, else as sum_kl (u_pk' u_ql)^2."""
-    count, (_, views, side) = len(block), block.samples.shape
+    count = len(block)
+    (_, views, side) = block.samples.shape
     length = side * (side + 1) // 2
     if length < views**2 * (side + 30) and count * length <= 4 * ROW_ENTRIES:
         packed = _pair_rows(block)

@@ -88,7 +88,8 @@ def _centred(part: WorkingSet, blocks: Sequence[Array], residuals: Array, mu: fl
     c = part.weights
     root = np.hypot(2 * mu / c, residuals)
     small = mu / c + 2 * (mu / c) ** 2 / (root + np.abs(residuals))
-    under, over = small + np.maximum(-residuals, 0), small + np.maximum(residuals, 0)
+    under = small + np.maximum(-residuals, 0)
+    over = small + np.maximum(residuals, 0)
     checkpoint(EIGH_FLOPS * _cubes(part))
     scalings = []
     for e, V in map(np.linalg.eigh, blocks):
@@ -133,7 +134,8 @@ def _step(part: WorkingSet, at: Interior) -> tuple[Interior, float]:
             P, primal_residual + high / at.upper_slack - low / at.lam, refinements
         )
         dS = [T - X for T, X in zip(targets, dN, strict=True)]
-        dunder, dover = (low - at.under * dlam) / at.lam, (high + at.over * dlam) / at.upper_slack
+        dunder = (low - at.under * dlam) / at.lam
+        dover = (high + at.over * dlam) / at.upper_slack
         return Direction(dN, dS, dunder, dover, dlam)
 
     # The predictor aims at mu = 0. How far it gets sets the corrector's mu.
@@ -151,7 +153,8 @@ def _step(part: WorkingSet, at: Interior) -> tuple[Interior, float]:
         (2 * np.diag(mu - e * e) - dN @ dS - dS @ dN) / np.add.outer(e, e)
         for e, dN, dS in zip(spectra, guess.N, guess.S, strict=True)
     ]
-    low, high = low + mu - guess.under * guess.lam, high + mu + guess.over * guess.lam
+    low = low + mu - guess.under * guess.lam
+    high = high + mu + guess.over * guess.lam
     move = direction(targets, low, high, refinements=1)
     primal, dual = _longest_steps(at, move)
     damping = 0.9 + 0.09 * min(primal, dual, 1.0)

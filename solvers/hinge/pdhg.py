@@ -71,10 +71,12 @@ class PDHG(Solver):
                     yield partial(space.candidate, run.factors)
                     if run.steps % ESTIMATE_EVERY == 0 and run.is_within(unknowns(whole) / size):
                         break
-                factors, move = run.factors, sampling_error(whole, size)
+                factors = run.factors
+                move = sampling_error(whole, size)
 
         lam = None if request.dual is None else space.multipliers(request.dual)
-        run, hope = PrimalDual(whole, factors, lam, move, hard, self.shrink), request.tol
+        run = PrimalDual(whole, factors, lam, move, hard, self.shrink)
+        hope = request.tol
 
         def answer() -> Candidate:
             return space.candidate(run.factors, run.multipliers())

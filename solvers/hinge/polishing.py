@@ -131,7 +131,8 @@ def _step(
     part: WorkingSet, factors: list[Array], own: Array, guess: Array, damping: float
 ) -> tuple[list[Array], Array]:
     """New factors, and new multipliers of the whole."""
-    lam, caps = np.append(own, part.weights[-1]), part.weights[:-1]
+    lam = np.append(own, part.weights[-1])
+    caps = part.weights[:-1]
     slacks = part.slack(lam)
     unit = part.slack_unit(factors, lam)
     factors = _reshaped(factors, slacks, unit)

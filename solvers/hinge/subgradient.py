@@ -74,7 +74,8 @@ class Subgradient(Solver):
             require_finite_weights(problem.program, self.name)
             space = Whitened.identity(problem) if self.step else whitened()
         whole, move = space.program, math.inf
-        work, path = Work(request, len(whole.offsets)), _Path(whole, self.step, self.shrink)
+        work = Work(request, len(whole.offsets))
+        path = _Path(whole, self.step, self.shrink)
         if request.x is not None:
             path.factors = space.factors(request.x)
         elif self.samples and self.step is None:
@@ -90,7 +91,9 @@ class Subgradient(Solver):
             work.add(passes)
             is_due = t % EPOCH == 0
             if (is_due and t >= 2 * recovered_at) or request.iterations_left <= 1:
-                recovered_at, x, factors = t, space.point(path.factors), path.factors
+                recovered_at = t
+                x = space.point(path.factors)
+                factors = path.factors
                 if self.step:
                     factors = whitened().factors(problem.point([F @ F.T for F in factors]))
                 # Short steps hide how far the optimum still is.
@@ -114,7 +117,8 @@ class _Path:
     """The iterates, and what the step rule remembers of them."""
 
     def __init__(self, whole: Program, step: float | None, shrink: bool) -> None:
-        self.step, self.shrink = step, shrink and step is None
+        self.step = step
+        self.shrink = shrink and step is None
         self.first_step = FIRST_STEP / max(*whole.operator.sides, LEAST_SIDE) / len(whole.offsets)
         self.factors = [np.eye(n) / (1 if step else math.sqrt(n)) for n in whole.operator.sides]
         self.turns, self.heading = 0, np.zeros(sum(F.size for F in self.factors))
@@ -125,10 +129,12 @@ class _Path:
         while True:
             part = self.band.choose(unsettled=not self.shrink)
             share = len(part.rows) / len(program.offsets)
-            slopes, gradient = np.zeros_like(part.weights), list(part.costs)
+            slopes = np.zeros_like(part.weights)
+            gradient = list(part.costs)
             for k in range(EPOCH):
                 residuals = part.forward(self.factors) - part.offsets
-                before, slopes = slopes, part.weights * (residuals >= 0)
+                before = slopes
+                slopes = part.weights * (residuals >= 0)
                 change = part.adjoint(slopes - before)  # few hinges change side in a step
                 gradient = [g + G for g, G in zip(gradient, change, strict=True)]
                 self._descend(gradient)
@@ -144,4 +150,5 @@ class _Path:
         blocks = [F @ F.T for F in self.factors]
         self.factors = [psd_factor(M - eta * g) for M, g in zip(blocks, gradient, strict=True)]
         heading = flatten([F @ F.T for F in self.factors]) - flatten(blocks)
-        self.turns, self.heading = self.turns + bool(self.heading @ heading < 0), heading
+        self.turns = self.turns + bool(self.heading @ heading < 0)
+        self.heading = heading

@@ -1,4 +1,4 @@
-"""LM3L by its two convex parts in turn."""
+"""LM3L by block coordinate descent: a hinge program in the maps, then the views' weights."""
 
 from __future__ import annotations
 
@@ -32,11 +32,13 @@ class Alternating(Solver):
 
     def iterates(self, problem: LM3LProblem, request: Request) -> Generator[Candidate, None, str]:
         Q, weights, lam = problem.initial_point() if request.x is None else request.x
-        tol, step = max(FIRST_TOLERANCE, request.tol), problem.step(weights)
+        tol = max(FIRST_TOLERANCE, request.tol)
+        step = problem.step(weights)
         while True:
             seconds = max(request.seconds_left, 0.0)
             solved = run(step, self.step_solver, tol, max_time=seconds, start=(Q, lam))
-            Q, lam = solved.x, np.asarray(solved.dual)
+            Q = solved.x
+            lam = np.asarray(solved.dual)
             yield Candidate(LM3LPoint(Q, weights, lam))
             if not solved.converged:
                 return f"its convex step ended with status {solved.status} at gap {solved.gap:.2g}"

@@ -54,7 +54,8 @@ class LogDetInteriorPoint(Solver):
             )
         with request.building():
             path = _Path(problem)
-        last_resort, step = 1e-17 * path.complementarity, 0.7
+        last_resort = 1e-17 * path.complementarity
+        step = 0.7
         while path.complementarity > last_resort and step > 1e-8:
             try:
                 step = path.advance(centring=min(max((1 - step) ** 2, 0.03), 0.8))
@@ -72,7 +73,9 @@ class _Path:
     """
 
     def __init__(self, problem: LogDetProblem) -> None:
-        self.problem, self.loss, self.barrier = problem, problem.loss, problem.loss.barrier
+        self.problem = problem
+        self.loss = problem.loss
+        self.barrier = problem.loss.barrier
         self.systems = NewtonSystems(problem.differences, self.loss.balanced)
         self.a = self.loss.admissible(self.barrier.cap / 2)
         self.slack = self.barrier.cap - self.barrier.side * self.a
@@ -91,9 +94,13 @@ class _Path:
 
     def advance(self, centring: float) -> float:
         """Step towards `centring` times the complementarity; return the step's length."""
-        y, rho, a, slack = self.problem.labels, self.problem.rho, self.a, self.slack
+        y = self.problem.labels
+        rho = self.problem.rho
+        a = self.a
+        slack = self.slack
         mu = centring * self.complementarity
-        barrier_target, block_target = max(mu, self.barrier.weight), max(1.0, mu / rho)
+        barrier_target = max(mu, self.barrier.weight)
+        block_target = max(1.0, mu / rho)
         # In these units the Hessian of the log-determinants is A A', and d = sqrt(rho) A(M).
         root = math.sqrt(rho)
         unit = 1 / math.sqrt(root * len(self.scalings))
@@ -128,7 +135,8 @@ class _Path:
             blocks, self.scalings, dual_residuals, targets, strict=True
         ):
             G_change = symmetrised(block.adjoint(lam_change / root))
-            primal, dual = target - G_change - np.diag(scaling.e), dual_residual + G_change
+            primal = target - G_change - np.diag(scaling.e)
+            dual = dual_residual + G_change
             overshoot = max(overshoot, -scaling.lowest_rates(primal, dual).min())
             moves.append((scaling, primal, dual))
 

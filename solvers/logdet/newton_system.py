@@ -26,7 +26,8 @@ class ScaledPairs:
     def __init__(self, block: Differences) -> None:
         self.vectors = block.vectors(slice(None))[:, 0]
         # With more pairs than samples, the dense products are cheaper on the samples.
-        self.rows, self.edges = self.vectors, None
+        self.rows = self.vectors
+        self.edges = None
         if block.pairs is not None and len(block) > 2 * len(block.samples):
             self.rows = block.samples[:, 0]
             self.edges = incidence_matrix(block.pairs, len(self.rows))
@@ -49,13 +50,16 @@ class NewtonSystems:
 
     def __init__(self, blocks: Sequence[Differences], balanced: bool) -> None:
         self.balanced = balanced
-        m, sides = len(blocks[0]), [block.side for block in blocks]
+        m = len(blocks[0])
+        sides = [block.side for block in blocks]
         entries = packed_size(sides)
         self.by_pairs = m <= 1.5 * entries
         if self.by_pairs:
-            stored, work = m * m, m * m * (sum(sides) / 2 + 50 * len(sides)) + m**3 / 6
+            stored = m * m
+            work = m * m * (sum(sides) / 2 + 50 * len(sides)) + m**3 / 6
         else:
-            stored, work = m * entries, m * entries * (entries / 2 + 200) + entries**3 / 6
+            stored = m * entries
+            work = m * entries * (entries / 2 + 200) + entries**3 / 6
         rows = min(m, len(blocks[0].samples))
         product = sum(2 * rows * n * n + 100 * m * n + PRODUCT_OVERHEAD for n in sides)
         self.can_factor = stored <= LARGEST_FACTOR

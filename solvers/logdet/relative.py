@@ -47,7 +47,8 @@ class RelativeLBFGS(Solver):
         start = problem.initial_point() if request.x is None else request.x
         factors = [np.linalg.cholesky(M) for M in problem.blocks(start)]
         function = _Objective(problem, request.dual)
-        tol, first_length = max(request.tol, 1e-14), 0.5
+        tol = max(request.tol, 1e-14)
+        first_length = 0.5
         while True:
             for here in LBFGS(_moved, unit=1.0).descend(function.evaluate, factors, first_length):
                 candidate = partial(_candidate, problem, here)
@@ -61,7 +62,8 @@ class RelativeLBFGS(Solver):
                 yield candidate()
                 return
             function.recentre(here)
-            factors, first_length = here.x, math.sqrt(metric_gap / problem.rho) + 1e-12
+            factors = here.x
+            first_length = math.sqrt(metric_gap / problem.rho) + 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,8 @@ class _Objective:
     """The objective as a function of the factors, with its kinks rounded."""
 
     def __init__(self, problem: LogDetProblem, dual: Array | None) -> None:
-        self.problem, self.loss = problem, problem.loss
+        self.problem = problem
+        self.loss = problem.loss
         self.edges = [
             incidence_matrix(np.asarray(block.pairs), len(block.samples))
             for block in problem.differences
@@ -83,7 +86,8 @@ class _Objective:
         self.width = 1.0
 
     def evaluate(self, factors: list[Array]) -> _State:
-        problem, K = self.problem, len(factors)
+        problem = self.problem
+        K = len(factors)
         grams = [F.T @ F for F in factors]
         try:
             value = problem.rho * sum(_divergence(np.linalg.cholesky(Q)) for Q in grams)
@@ -92,12 +96,14 @@ class _Objective:
         blocks = [b.congruent(F) for b, F in zip(problem.differences, factors, strict=True)]
         distances = np.mean([block.traces() for block in blocks], axis=0)
         loss, lam = self._smoothed(distances)
-        gradient, graph = [], None
+        gradient = []
+        graph = None
         for block, edges, Q in zip(blocks, self.edges, grams, strict=True):
             points = block.samples[:, 0]
             # Views share one graph, unless far rows have given some pairs rows of their own.
             if block.pairs is not graph:
-                graph, laplacian = block.pairs, edges.T @ (sparse.diags_array(lam / K) @ edges)
+                graph = block.pairs
+                laplacian = edges.T @ (sparse.diags_array(lam / K) @ edges)
             G = symmetrised(points.T @ (laplacian @ points))
             gradient.append(2 * (problem.rho * (Q - np.eye(len(Q))) + G).ravel())
         return _State(factors, value + loss, np.concatenate(gradient), distances, lam)

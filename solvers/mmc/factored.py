@@ -1,4 +1,8 @@
-"""MMC on a thin factor of M, whose optimal rank is usually below the number of classes."""
+"""MMC (Xing, Ng, Jordan and Russell, 2002) by L-BFGS on a thin factor of M.
+
+It maximises the sum of the dissimilar pairs' distances, with the similar pairs' squared distances
+summing to at most 1. Columns are added to the factor until the dual slack is PSD.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,8 @@ class FactoredMMC(Solver):
 
     def iterates(self, problem: MMCProblem, request: Request) -> Iterator[Iterate]:
         with request.building():
-            pairs, factor = problem.whitened, _first_factor(problem, request.x)
+            pairs = problem.whitened
+            factor = _first_factor(problem, request.x)
         accuracy = max(request.tol / 3, FINEST)
         for _ in range(ROUNDS):
             for here in LBFGS().descend(partial(_evaluate, pairs), factor, 0.1):
@@ -48,7 +53,8 @@ class FactoredMMC(Solver):
                     break
                 yield partial(_candidate, problem, factor)
             yield _candidate(problem, factor)
-            factor, accuracy = _widened(pairs, factor), max(accuracy / 3, FINEST)
+            factor = _widened(pairs, factor)
+            accuracy = max(accuracy / 3, FINEST)
 
 
 def _first_factor(problem: MMCProblem, start: Array | None) -> Array:
@@ -67,7 +73,8 @@ def _lengths(pairs: Differences) -> Array:
 
 
 def _evaluate(pairs: Differences, factor: Array) -> Evaluation:
-    lengths, size = _lengths(pairs.congruent(factor)), float(np.linalg.norm(factor))
+    lengths = _lengths(pairs.congruent(factor))
+    size = float(np.linalg.norm(factor))
     g = float(lengths.sum()) / size
     GF = pairs.weighted_product(1 / lengths, factor)
     return Evaluation(factor, -g, (g / size * factor - GF) / size)
@@ -76,8 +83,8 @@ def _evaluate(pairs: Differences, factor: Array) -> Evaluation:
 def _widened(pairs: Differences, factor: Array) -> Array:
     lengths = _lengths(pairs.congruent(factor))
     values, vectors = np.linalg.eigh(pairs.weighted_sum(1 / lengths))
-    excess = np.clip(values[-NEW_COLUMNS:] / lengths.sum() - 1, 0, 1)
-    return _thinned(np.hstack([factor, vectors[:, -NEW_COLUMNS:] * np.sqrt(excess) / 2]))
+    violations = np.clip(values[-NEW_COLUMNS:] / lengths.sum() - 1, 0, 1)
+    return _thinned(np.hstack([factor, vectors[:, -NEW_COLUMNS:] * np.sqrt(violations) / 2]))
 
 
 def _thinned(factor: Array) -> Array:

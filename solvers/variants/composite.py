@@ -1,4 +1,8 @@
-"""A variant as our solvers see it: min <cost, x> + sum_b F_b(L_b x)."""
+"""A variant as a sum of terms, min <cost, x> + sum_b F_b(L_b x), each known by its prox.
+
+This is the interface between the two solvers, `newton.py` and `pdhg.py`, and the two kinds of
+variant, `step_form.py` and `lasso_form.py`.
+"""
 
 from __future__ import annotations
 

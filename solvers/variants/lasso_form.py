@@ -35,7 +35,9 @@ class Rows(Term):
     """sum_n limit_n |a^n|. An infinite limit holds its row at zero."""
 
     def __init__(self, limits: Array, y: Array, scale: float) -> None:
-        self.limits, self.y, self.scale = limits, y, scale
+        self.limits = limits
+        self.y = y
+        self.scale = scale
 
     def multiplier(self, v: Array, sigma: float) -> Array:
         return within_lengths(sigma * v, self.limits)
@@ -78,7 +80,9 @@ class Metric(Cone):
 
     def __init__(self, Q: Array, view: int, shape: tuple[int, int], scale: float) -> None:
         super().__init__(Q.shape[1], scale)
-        self.Q, self.view, self.shape = Q, view, shape
+        self.Q = Q
+        self.view = view
+        self.shape = shape
 
     def forward(self, x: Array) -> Array:
         used = np.flatnonzero(a := x[:, self.view])
@@ -96,7 +100,9 @@ class LassoForm(Composite):
     first_level = 200.0  # lower wastes rounds; ten times more makes the first subproblems long
 
     def __init__(self, problem: LassoVariant, request: Request, working_set: bool) -> None:
-        self.problem, self.kernels, shape = problem, problem.operator, problem.shape
+        self.problem = problem
+        self.kernels = problem.operator
+        shape = problem.shape
         self.cost = np.zeros(shape)
         self.x = np.zeros(shape) if request.x is None else np.array(request.x)
         # Row norms of the user's join the paper's. Their dual is then a share of the sum's.
@@ -179,7 +185,8 @@ class LassoForm(Composite):
                 step = 0.0 if term.smooth else 1e-9 / term.scale  # for a slope at zero
                 Z = term.penalty.subgradient(step * (left + term.y), step)
                 change = outside[:, None] * (Z - term.y)
-                term.y, left = term.y + change, left - change
+                term.y = term.y + change
+                left = left - change
         self.rows.y = np.where(outside[:, None], within_lengths(left, self.limits), self.rows.y)
         limits = np.where(self.is_held, 0.0, self.limits)
         units = limits + sum(row_norms(term.y) for term in self.penalised)

@@ -76,11 +76,9 @@ def newton_direction(
     damping: float,
 ) -> Array:
     """The first Jacobian is the row norms'. Woodbury's identity takes its rank-one terms."""
-    rows, blocks, (norms, *others) = (
-        columns.rows,
-        2 * columns.set.unit * columns.set.unit * columns.set.grams,
-        jacobians,
-    )
+    rows = columns.rows
+    blocks = 2 * columns.set.unit * columns.set.unit * columns.set.grams
+    (norms, *others) = jacobians
     if not len(rows):
         return np.zeros_like(gradient)
     diagonal = sum((J for J in others if isinstance(J, np.ndarray)), norms.diagonal + damping)
@@ -88,7 +86,8 @@ def newton_direction(
     blocks[:, places, places] += diagonal[rows].T
     for view, Q, J in cones:
         blocks[view] += _cone_hessian(Q[rows], J)
-    right, probed = -gradient[rows].T, [J for J in others if not isinstance(J, np.ndarray)]
+    right = -gradient[rows].T
+    probed = [J for J in others if not isinstance(J, np.ndarray)]
     outer = norms.outer[rows].T
     if not probed:
         return columns.spread(_woodbury(blocks, outer)(right))
@@ -128,9 +127,11 @@ def _woodbury(blocks: Array, outer: Array) -> Any:
 
 def _cone_hessian(Q: Array, jacobian: SpectralJacobian) -> Array:
     """sum_ab ratio_ab P_ia P_ib P_ja P_jb. The ratios of mixed sign have a low numerical rank."""
-    P, ratios = Q @ jacobian.vectors, jacobian.ratios
+    P = Q @ jacobian.vectors
+    ratios = jacobian.ratios
     binding = np.diagonal(ratios) > 0
-    inner, free = P[:, binding], P[:, ~binding]
+    inner = P[:, binding]
+    free = P[:, ~binding]
     hessian = ratios.max() * (inner @ inner.T) ** 2
     if binding.any() and not binding.all():
         left, sizes, right = np.linalg.svd(ratios[np.ix_(binding, ~binding)], full_matrices=False)

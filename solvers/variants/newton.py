@@ -115,7 +115,9 @@ class _Run:
         self._adopt(form)
 
     def _adopt(self, form: Composite) -> None:
-        self.form, self.terms, self.x = form, form.terms, form.x
+        self.form = form
+        self.terms = form.terms
+        self.x = form.x
         self.levels = np.array([math.inf if b.smooth else form.first_level for b in self.terms])
         self.proxes = [term.forward(self.x) for term in self.terms]
         self.warm = False  # whether the multipliers are those of a solved subproblem
@@ -126,12 +128,17 @@ class _Run:
 
     def rounds(self, tol: float) -> Generator[Iterate, None, None]:
         """All errors are estimates of a part of the relative gap, which say when to certify."""
-        least, size, idle, still = math.inf, 0.0, 0, 0
+        least = math.inf
+        size = 0.0
+        idle = 0
+        still = 0
         while still < PATIENCE and idle < MOST_IDLE:
-            centres, start = [term.y for term in self.terms], self.x
+            centres = [term.y for term in self.terms]
+            start = self.x
             sigmas = [k * b.scale for k, b in zip(self.levels, self.terms, strict=True)]
             solved, gradient = yield from self._minimise(centres, sigmas)
-            before, size = size, max(self.form.size(self.x, self.proxes), self.gap_floor) or 1.0
+            before = size
+            size = max(self.form.size(self.x, self.proxes), self.gap_floor) or 1.0
             errors = np.array(list(map(_infeasibility, self.terms, centres, sigmas))) / size
             length = float(np.linalg.norm(self.x)) / size
             stationarity = length * float(np.linalg.norm(gradient))
@@ -141,7 +148,8 @@ class _Run:
             error = errors.sum() + stationarity + drift + held
             idle = 0 if error < least / 2 or held > 0 else idle + 1
             still = still + 1 if idle and abs(size - before) <= 1e-3 * size else 0
-            least, lagging = min(least, error), errors > max(0.03 * errors.max(), 0.01 * tol)
+            least = min(least, error)
+            lagging = errors > max(0.03 * errors.max(), 0.01 * tol)
             if error <= 10 * tol or idle >= 2:
                 yield self.candidate(steps=0)
                 if error <= tol and idle:  # the fault may lie with the zeros
@@ -149,7 +157,8 @@ class _Run:
                     yield self.form.candidate(self.x, dense, steps=0)
                 # It was not enough. A multiplier that is far too small hides its term's error.
                 lagging |= list(map(_is_growing, self.terms, centres))
-            self.x, self.warm = x, solved
+            self.x = x
+            self.warm = solved
             if solved and held < UNSETTLED:
                 self.levels[lagging] *= GROWTH
             elif not solved and stationarity > errors.sum():
@@ -215,8 +224,11 @@ class _Run:
         """A length near the root of the slope, and its multipliers. Values would round it away."""
         decrement = -float(np.vdot(gradient, direction))
         terms = list(zip(self.terms, vs, moves, sigmas, strict=True))
-        low, high, found = (0.0, -decrement), (math.inf, math.inf), (0.0, ys)
-        t, rise = 1.0, self.damping * float(np.vdot(direction, direction))
+        low = (0.0, -decrement)
+        high = (math.inf, math.inf)
+        found = (0.0, ys)
+        t = 1.0
+        rise = self.damping * float(np.vdot(direction, direction))
         for _ in range(MOST_TRIALS if decrement > 0 else 0):
             new = [term.multiplier(v + t * move, sigma) for term, v, move, sigma in terms]
             changes = (np.vdot(a - b, move) for a, b, move in zip(new, ys, moves, strict=True))

@@ -57,7 +57,8 @@ class CompositePDHG(Solver):
                 run = _Run(StepForm(problem, request.x, request.dual), request.tol)
             else:
                 run = _Run(LassoForm(problem, request, working_set=False), request.tol)
-        least, since = math.inf, 0
+        least = math.inf
+        since = 0
         while run.steps - since <= max(self.patience or math.inf, 2 * since):
             yield from run.epoch()
             if (refitted := run.form.refitted(run.x, run.proxes)) is not None:
@@ -72,11 +73,15 @@ class CompositePDHG(Solver):
 
 class _Run:
     def __init__(self, form: Composite, tol: float) -> None:
-        self.tol, self.steps, self.check_at = tol, 0, 10
+        self.tol = tol
+        self.steps = 0
+        self.check_at = 10
         self.adopt(form)
 
     def adopt(self, form: Composite) -> None:
-        self.form, self.x, self.residual = form, form.x, math.inf
+        self.form = form
+        self.x = form.x
+        self.residual = math.inf
         self.base, *self.terms = form.terms
         self.proxes = [term.forward(self.x) for term in form.terms]
         self.norms = np.array([_squared_norm(term, self.x.shape) for term in self.terms])

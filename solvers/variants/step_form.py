@@ -51,12 +51,16 @@ class StepForm(Composite):
         self, problem: StepVariant, x: Array | None, dual: Any, strength: float = 0.0
     ) -> None:
         """`strength` is what the pairs' multipliers are expected to reach, if their loss allows."""
-        self.problem, program, d = problem, problem.program, problem.d
+        self.problem = problem
+        program = problem.program
+        d = problem.d
         self.rows = rows = np.flatnonzero(program.weights)
         differences = program.operator.blocks[0]  # type: ignore[attr-defined]
         pairs = differences if len(rows) == len(differences) else differences.take(rows)
-        views, unit = len(problem.views), problem.violation_unit
-        self.offsets, weights = program.offsets[rows], program.weights[rows]
+        views = len(problem.views)
+        unit = problem.violation_unit
+        self.offsets = program.offsets[rows]
+        weights = program.weights[rows]
         loss = None if math.isinf(problem.C) else problem.loss
         self.caps = weights * (1.0 if loss is None else ScaledLoss.of(loss, unit).slope)
 
@@ -75,7 +79,8 @@ class StepForm(Composite):
         self.pairs = PairTerm(whitened, problem.labels[rows] / views, self.offsets, weights, loss)
         sizes = np.maximum(self.pairs.traces / unit, 1)
         self.pairs.scale = expected / unit / sizes**2
-        self.cost, self.x = T.T @ T, np.zeros((d, d))
+        self.cost = T.T @ T
+        self.x = np.zeros((d, d))
         scale = price / float(np.sum(self.cost**2))
         self.penalised = [PenaltyTerm(h, np.zeros((d, d)), scale, T) for h in problem.penalties]
         self.terms = [Cone(d, price / d), self.pairs, *self.penalised]
@@ -103,7 +108,8 @@ class StepForm(Composite):
 
     def candidate(self, x: Array, zeros: Sequence[Array], steps: int = 1) -> Candidate:
         root = self.basis @ psd_factor(zeros[0])
-        M, lam = root @ root.T, np.zeros(len(self.problem.pairs))
+        M = root @ root.T
+        lam = np.zeros(len(self.problem.pairs))
         lam[self.rows] = self.pairs.y
         kept = np.all([(p != 0) & (p.T != 0) for p in zeros[2:]], axis=0)
         if zeros[2:] and not kept.all():
@@ -132,7 +138,8 @@ class StepForm(Composite):
         """Only the pairs with curvature are visited. The cone's own part is inverted exactly."""
         (_, cone), (_, curvatures), *penalised = terms
         used = np.flatnonzero(curvatures)
-        pairs, weights = self.pairs.pairs.take(used), (curvatures * self.pairs.signs**2)[used]
+        pairs = self.pairs.pairs.take(used)
+        weights = (curvatures * self.pairs.signs**2)[used]
 
         def product(D: Array) -> Array:
             total = damping * D + cone(D) + pairs.weighted_sum(weights * pairs.inner(D))
@@ -181,7 +188,8 @@ def _entrywise_hessian(curvatures: Array, basis: Array) -> Array:
     i, j = np.divmod(positions, len(basis))
     roots = np.sqrt((curvatures + curvatures.T)[i, j] / 2) * weights
     used = np.flatnonzero(roots)
-    first, second = basis[:, i] * (weights / 2), basis[:, j]
+    first = basis[:, i] * (weights / 2)
+    second = basis[:, j]
     rows = first[i[used]] * second[j[used]]
     rows += second[i[used]] * first[j[used]]
     rows *= roots[used, None]

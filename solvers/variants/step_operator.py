@@ -30,18 +30,21 @@ class RunningSum:
     """sum_p w_p S_p, updated where few weights have changed. `sizes` are the norms of the S_p."""
 
     def __init__(self, sizes: Array) -> None:
-        self.sizes, self.weights = sizes, np.zeros(len(sizes))
+        self.sizes = sizes
+        self.weights = np.zeros(len(sizes))
         self.total: Any = 0.0
         self.turnover = 0.0  # of all that was added or taken away, which the rounding follows
 
     def at(self, weights: Array, summed: Callable[[Array], Array]) -> Array:
-        change, size = weights - self.weights, float(np.abs(weights) @ self.sizes)
+        change = weights - self.weights
+        size = float(np.abs(weights) @ self.sizes)
         self.turnover += float(np.abs(change) @ self.sizes)
         few = 2 * np.count_nonzero(change) < np.count_nonzero(weights)
         if few and self.turnover <= MOST_TURNOVER * size:
             self.total += summed(change)
         else:
-            self.total, self.turnover = summed(weights), size
+            self.total = summed(weights)
+            self.turnover = size
         self.weights = weights.copy()
         return self.total.copy()
 
@@ -52,10 +55,14 @@ class PairTerm(Term):
     def __init__(
         self, pairs: Differences, signs: Array, offsets: Array, weights: Array, loss: Loss | None
     ) -> None:
-        self.pairs, self.signs, self.offsets = pairs, signs, offsets
-        self.weights, self.loss = weights, loss
+        self.pairs = pairs
+        self.signs = signs
+        self.offsets = offsets
+        self.weights = weights
+        self.loss = loss
         self.smooth = loss is not None and loss.smooth
-        self.y, self.rows = np.zeros(len(signs)), None
+        self.y = np.zeros(len(signs))
+        self.rows = None
         self.traces = pairs.traces() * np.abs(signs)
         self._gradient, self._hessian = RunningSum(self.traces), RunningSum(self.traces**2)
         size = len(triangle(pairs.side)[0])

@@ -46,7 +46,7 @@ def test_the_smoothed_gradient_matches_finite_differences(make_whole):
     W, centre = np.random.default_rng(0).normal(size=(2, 5)) / 2, np.full(30, 0.4)
 
     def smoothed(flat):
-        return hinges.smoothed(hinges.excess(hinges.embed(flat.reshape(2, 5))), centre, 0.3)
+        return hinges.smoothed(hinges.residuals(hinges.embed(flat.reshape(2, 5))), centre, 0.3)
 
     gradient = hinges.gradient(hinges.weights * smoothed(W)[1], hinges.embed(W))
     assert_allclose(gradient.ravel(), approx_fprime(W.ravel(), lambda w: smoothed(w)[0]), atol=1e-5)

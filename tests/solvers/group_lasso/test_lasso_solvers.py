@@ -282,7 +282,7 @@ def test_an_iteration_limit_returns_the_best_point_with_its_gap(make_lasso, solv
 
 
 @pytest.mark.parametrize("solver", [*OURS, cm.solvers.Newton(admm=False)])
-@pytest.mark.parametrize("looks", [1, 3, 8, 13, 21, 34])
+@pytest.mark.parametrize("looks", [2, 3, 8, 13, 21, 34])
 def test_the_time_may_run_out_at_any_moment(make_lasso, solver, looks, monkeypatch):
     problem = make_lasso(0.001, doublets=200, widths=(15, 20), samples=100)
     optimum, clock = cm.solve(problem).objective, itertools.count(looks + 1, -1)

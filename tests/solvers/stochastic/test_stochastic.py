@@ -87,7 +87,7 @@ class TestAlgorithm1InBatches:
 
         def gradient(part):
             points = part.embed(W)
-            return part.gradient(part.weights * (part.excess(points) > 0), points)
+            return part.gradient(part.weights * (part.residuals(points) > 0), points)
 
         batches = [gradient(hinges.sample(rows)) for rows in np.arange(30).reshape(5, 6)]
         assert_allclose(np.mean(batches, axis=0), gradient(hinges))

@@ -173,6 +173,7 @@ def test_newtons_point_is_kept_when_it_stalls_and_clarabel_then_fails(monkeypatc
         for iterate in islice(iterates(*arguments), 3):
             yield iterate() if callable(iterate) else iterate
 
+    monkeypatch.setattr(cm.solvers.HighPrecision, "accepts", lambda *_: False)  # as if too large
     monkeypatch.setattr(SemismoothNewton, "iterates", stall)
     monkeypatch.setattr(cm.solvers.Reference, "iterates", lambda *_: map(crash, [0]))
     with pytest.warns(cm.ConvergenceWarning):
