@@ -228,13 +228,12 @@ def _add_our_bounds(best: Best, score: Score, ends: float) -> str:
         else:
             ours = best_provable(problem, seconds, floor=best.floor)
         best.add_run(ours)
-        error_at_least = abs(score.objective - ours.objective)
-        if ours.converged and ours.objective - best.bound <= error_at_least:
-            return ""
-        if not ours.converged:
+        # Our own point may break a constraint and undercut the optimum, so only the bounds count.
+        error_at_least = score.objective - best.ceiling.value
+        is_beaten = error_at_least >= best.ceiling.value - best.bound
+        if is_beaten or not ours.converged:
             break
     assert ours is not None
-    is_beaten = score.objective - best.ceiling.value > best.ceiling.value - best.bound
     if ours.converged or is_beaten or best.certificate(score).within(TOLERANCE):
         return ""
     if score.objective < best.bound or (ours.gap <= TOLERANCE / 10 and ours.upper_bound < math.inf):

@@ -66,10 +66,10 @@ def draw_panel(axes, title, problem, solver, name):
     axes.set(title=title, xscale="log", xlabel="iterate", ylabel="objective")
     axes.xaxis.set_major_formatter("{x:g}")
     if max(iterates.values()) > 10 * optimum:
-        axes.set_yscale("log")
+        axes.set(yscale="log", ylim=(0.8 * optimum, 2.5 * max(iterates.values())))
         axes.yaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="upper right", handlelength=1.2, borderaxespad=0)
 
 
 def draw_for_readme():
