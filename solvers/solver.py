@@ -73,6 +73,7 @@ class Request:
     prior_bound: float = field(default=-math.inf, init=False)  # as far as the time allowed
     claim: str = field(default="", init=False)  # a backend's word on its answer, for reports only
     passes: float = field(default=math.nan, init=False)  # over the data, if the solver counts them
+    has_best_bound: bool = field(default=False, init=False)  # accepted, but no verdict reads it
     timer: Callable[[], float] = field(default_factory=lambda: time.perf_counter, init=False)
 
     @property

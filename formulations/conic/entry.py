@@ -95,6 +95,9 @@ class Declared(Problem):
         has_own = type(self._given).project is not Problem.project
         return (self._conic if self._has_declared_x and not has_own else self._given).project(x)
 
+    def initial_dual(self) -> Dual | None:
+        return self._given.dual_from(self.project(self.initial_point()))
+
     def evaluate(self, x: Point, accuracy: float = ACCURACY) -> Evaluation:
         claim = self._given.evaluate(x, accuracy)
         name = type(self._given).__name__

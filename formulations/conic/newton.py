@@ -6,6 +6,7 @@ has R = 1 and no term in w.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Scaling
-from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence
+from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence, distinct
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.proof.ball import UNIT
@@ -26,10 +27,17 @@ IDENTITY = 1e-4
 COLUMN_SHIFT, EQUALITY_SHIFT = 1e-16, 1e-18  # for dependent columns and rows
 REGULARISATION = 1e-9  # without pivoting, rounding errors grow like its inverse
 MOST_REFINEMENTS = 8
-# A solve is poor if it leaves this share of p, and more of its first residual than rounding would.
-POOR, ROUNDING = 1e-2, 1e-13
+# A solve is poor if it leaves this many times what is wanted, more than this share of p, and more
+# of its first residual than rounding would.
+POOR, FINE, ROUNDING = 100, 1e-7, 1e-13
 REFINED = 1e-11  # of the first residual: if a regularised solve leaves more, pivoting is needed
 QR_ENTRIES, QR_FLOPS = 2e7, 3e10  # of a wide cone's R A: a second or two an iteration
+
+
+class Step(NamedTuple):
+    x: Array
+    w: Array
+    y: Array  # R'w
 
 
 class _Wide(NamedTuple):
@@ -70,7 +78,7 @@ class NewtonSystem:
         for cone, scaling in zip(form.cones, self.scalings, strict=True):
             if isinstance(scaling, Congruence) and scaling.cone.side >= WIDE_SIDE:
                 for k, part in enumerate(form.A[rows] for rows in cone.rows):
-                    columns = np.unique(part.indices)
+                    columns = distinct(part.indices)
                     one = _Wide(scaling, k, columns, part[:, columns])
                     if by_qr and one.suits_qr:
                         factors.append(one.triangular(len(form.c)))
@@ -165,36 +173,48 @@ class NewtonSystem:
         ]
         return self.form.joined(scaling.target(mu, ds[rows], w[rows]) for rows, scaling in pairs)
 
-    def solve(self, p: Array, q: Array) -> tuple[Array, Array]:
-        """(dx, w), refined for as long as that helps."""
+    def reach(self, v: Array, change: Array, scaled_change: Array, dual: bool) -> float:
+        """How far the slacks or the multipliers v may move. PSD cones need only R's view of it."""
+        lengths = [math.inf]
+        for cone, scaling in zip(self.form.cones, self.scalings, strict=True):
+            if isinstance(scaling, Congruence):
+                lengths.append(scaling.reach(scaled_change[cone.rows]))
+            else:
+                lengths.append(cone.reach(v[cone.rows], change[cone.rows], dual))
+        return min(lengths)
+
+    def solve(self, p: Array, q: Array, accuracy: float = 0.0) -> Step:
+        """It is refined while that helps, or until it leaves this share of p and the equalities."""
         form, exact, count = self.form, self.form.equalities, len(p)
         units = np.concatenate([self.unit[:count], self.unit[count:][self.signs == 0]])
-        dx, w, best = np.zeros(count), np.where(exact, 0.0, q), np.inf
-        residual = np.concatenate([form.transposed @ self.multipliers(w) - p, q[exact]])
+        w = np.where(exact, 0.0, q)
+        step, best = Step(np.zeros(count), w, self.multipliers(w)), math.inf
+        residual = np.concatenate([form.transposed @ step.y - p, q[exact]])
         first = float(np.linalg.norm(units * residual))
-        enough = max(POOR * np.linalg.norm(units[:count] * p), ROUNDING * first)
-        for refinement in range(MOST_REFINEMENTS):
+        wanted = accuracy * np.linalg.norm(units * np.concatenate([p, q[exact]]))
+        for _ in range(MOST_REFINEMENTS):
             change, free = self._solve_reduced(residual[:count], residual[count:])
-            new_dx, new_w = dx + change, w - np.where(exact, 0.0, self.scaled(form.A @ change))
-            new_w[exact] -= free
-            missing = q[exact] - (form.A @ new_dx)[exact]
-            residual = np.concatenate([form.transposed @ self.multipliers(new_w) - p, missing])
+            dx, w = step.x + change, step.w - np.where(exact, 0.0, self.scaled(form.A @ change))
+            w[exact] -= free
+            dy = self.multipliers(w)
+            residual = np.concatenate([form.transposed @ dy - p, (q - form.A @ dx)[exact]])
             size = float(np.linalg.norm(units * residual))
-            if size < best or not refinement:
-                dx, w = new_dx, new_w
-            is_slow, best = not size < best / 2, min(best, size)
-            if is_slow or best <= 10 * UNIT * first:
+            is_slow = not size < best / 2
+            if size < best:
+                step, best = Step(dx, w, dy), size
+            if is_slow or best <= max(wanted, 10 * UNIT * first):
                 break
         if self.factorisation.is_regularised and not best <= REFINED * first:
             self.pivoting = True
             self._build(by_qr=False)
-            return self.solve(p, q)
+            return self.solve(p, q, accuracy)
+        enough = max(POOR * wanted, ROUNDING * first, FINE * np.linalg.norm(units[:count] * p))
         if self.may_improve and not best <= enough:
             self._build(by_qr=True)
-            return self.solve(p, q)
-        if not np.isfinite(best):
+            return self.solve(p, q, accuracy)
+        if best == math.inf:
             raise np.linalg.LinAlgError("the Newton equations are singular")
-        return dx, w
+        return step
 
     def _solve_reduced(self, first: Array, second: Array) -> tuple[Array, Array]:
         """(dx, v) with A'R'R A dx + E'v = first over the cones' rows, and E dx = second."""

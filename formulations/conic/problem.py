@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -49,6 +50,22 @@ def finished_model(
     for each, bound in zip(deficits, bounds, strict=True):
         tape.numbers[each.register] = bound if is_relaxation else 0.0
     return Model(tape, columns, int(objective), variables.signs), is_relaxation
+
+
+class Proved(NamedTuple):
+    dual: Array
+    bound: float
+
+
+class Prover(NamedTuple):
+    """`dual_bound` of a bare conic form, for programs that ask a model for its `prover`."""
+
+    form: ConicForm
+
+    def prove(self, guess: Array) -> Proved | None:
+        problem = ConicProblem.of_form(self.form, (), np.full(len(self.form.b), -1))
+        dual, bound = problem.dual_bound(guess)
+        return None if dual is None else Proved(dual, bound)
 
 
 class ConicProblem(VerifiedProblem):
@@ -148,6 +165,15 @@ class ConicProblem(VerifiedProblem):
     def form(self) -> ConicForm:
         """The conic form in floats, for solvers."""
         return self._repair.form
+
+    @property
+    def prover(self) -> Prover:
+        return Prover(self.form)
+
+    @property
+    def ray_prover(self) -> Prover:
+        """A bound above zero on a cost of zero proves that no point is feasible."""
+        return Prover(replace(self.form, c=0 * self.form.c, offset=0.0))
 
     # Points
 

@@ -434,12 +434,11 @@ def _projected(
         centre = form.moved_inside(start, floor, wide, dual) if moderate else target
         if dual:
             system = NewtonSystem(form, form.gradient(centre), centre)
-            step = system.solve(form.c - form.transposed @ target, 0 * target)[1]
-            moved = target + system.multipliers(step)
+            moved = target + system.solve(form.c - form.transposed @ target, 0 * target).y
         else:
             system = NewtonSystem(form, centre, form.conjugate(centre))
             missing = np.where(form.equalities, 0.0, target) - (form.A @ x + form.b)
-            x = x + system.solve(0 * x, system.scaled(missing))[0]
+            x = x + system.solve(0 * x, system.scaled(missing)).x
             moved = form.A @ x + form.b
         is_blocked = _blocked(form, moved, target, typical, margins, dual)
         if not is_blocked.any():
@@ -451,11 +450,12 @@ def _projected(
         is_kept = faces.support(whole, is_kept & ~(face.extended(vanishes, len(v)) != 0), dual)
         is_kept &= was_kept | whole.equalities
         if (is_kept == was_kept).all():  # a curved boundary is in the way, so heed it more
-            metric_margin /= 30
+            metric_margin /= 30 if moderate else 1000
+            if metric_margin < NARROWEST_MARGIN * 100:
+                return None
             if not moderate:
-                moved = target + min(0.9 * form.reach(target, moved - target, dual), 1.0) * (
-                    moved - target
-                )
+                length = min(0.9 * form.reach(target, moved - target, dual), 1.0)
+                moved = target + length * (moved - target)
         v = face.extended(moved, len(v))
     return None
 

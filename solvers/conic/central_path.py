@@ -21,6 +21,7 @@ from cvxmetric.formulations.conic.newton import NewtonSystem
 
 TO_BOUNDARY = 0.95  # of the longest step: the proof needs iterates that stay well inside
 SHORTEST_STEP = 1e-3
+ACCURACY = 1e-4  # of a Newton step: it leaves this share of the residuals that it should remove
 BACKTRACKING = 0.8
 LEAST_CENTRALITY = 1e-2  # of an exponential or power cone: its own mu over the mean
 
@@ -34,6 +35,7 @@ class Direction(NamedTuple):
     y: Array
     growth: float  # the change in tau
     kappa: float
+    reach: float  # the length at which it leaves a cone
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,20 +101,29 @@ def _next(here: Iterate, system: NewtonSystem) -> Iterate:
     """Written around the iterate itself, so that no right side is much larger than the step."""
     form, point, kappa = here.form, system.point(), here.kappa
     primal, dual = system.scaled(here.primal_residual), here.dual_residual
-    x1, w1 = system.solve(-dual, -primal - 2 * point)
-    slope = form.c @ x1 + form.b @ system.multipliers(w1) + here.gap - kappa
+    along = system.solve(-dual, -primal - 2 * point, ACCURACY)
+    slope = form.c @ along.x + form.b @ along.y + here.gap - kappa
 
     def direction(share: float, target: Array, kappa_target: float) -> Direction:
         """The step that removes this share of the residuals."""
-        x, w = system.solve(-share * dual, target - share * primal)
-        change = form.c @ x + form.b @ system.multipliers(w)
+        own = system.solve(-share * dual, target - share * primal, ACCURACY)
+        change = form.c @ own.x + form.b @ own.y
         growth = -(share * (here.gap + kappa) + kappa_target + change) / slope
-        x, w = x + growth * x1, w + growth * w1
+        x, w, y = (part + growth * other for part, other in zip(own, along, strict=True))
         s = np.where(form.equalities, 0.0, form.A @ x + (share + growth) * here.primal_residual)
-        return Direction(x, s, w, system.multipliers(w), growth, kappa_target - kappa * growth)
+        kappa_change = kappa_target - kappa * growth
+        if not np.isfinite(growth):
+            return Direction(x, s, w, y, growth, kappa_change, 0.0)
+        slacks, scaled = s + growth * here.s, target - w - growth * point
+        reach = min(
+            1 / max(-growth, -kappa_change / kappa, 1e-3),
+            system.reach(here.s, slacks, scaled, dual=False),
+            system.reach(here.y, y + growth * here.y, w + growth * point, dual=True),
+        )
+        return Direction(x, s, w, y, growth, kappa_change, reach)
 
     predictor = direction(1.0, -point, -kappa)
-    growth, reach = predictor.growth, _reach(here, predictor)
+    growth, reach = predictor.growth, predictor.reach
     second_order = predictor.s + growth * here.s, predictor.w + growth * point
     sigma = (1 - min(reach, 1.0)) ** 3
     target = system.target(sigma * here.mu, *second_order)
@@ -130,17 +141,8 @@ def _next(here: Iterate, system: NewtonSystem) -> Iterate:
     return moved
 
 
-def _reach(here: Iterate, step: Direction) -> float:
-    form, growth = here.form, step.growth
-    if not np.isfinite(growth):
-        return 0.0
-    shrinking = max(-growth, -step.kappa / here.kappa, 1e-3)
-    primal = form.reach(here.s, step.s + growth * here.s, dual=False)
-    return min(1 / shrinking, primal, form.reach(here.y, step.y + growth * here.y, dual=True))
-
-
 def _searched(here: Iterate, step: Direction) -> tuple[float, Iterate]:
-    length = min(TO_BOUNDARY * _reach(here, step), 1.0)
+    length = min(TO_BOUNDARY * step.reach, 1.0)
     while not _is_central(moved := here.moved(step, length)) and length >= SHORTEST_STEP:
         length *= BACKTRACKING
     return length, moved

@@ -73,4 +73,4 @@ def _fitted(problem: ConicProblem, x: Array, y: Array) -> Array:
     centre = form.moved_inside(s, floor, margins, dual=False)
     system = NewtonSystem(form, centre, form.conjugate(centre))
     y = np.where(is_missing, 0.0, y)
-    return y + system.multipliers(system.solve(form.c - form.transposed @ y, 0 * y)[1])
+    return y + system.solve(form.c - form.transposed @ y, 0 * y).y

@@ -62,11 +62,13 @@ class ConicInteriorPoint(Solver):
                     break  # without an interior, the path only crawls on from here
         if run.iterates and not (run.is_ray or is_offered):
             yield from offers.answer(run.best.x, run.best.y)
+        if run.iterates and not run.is_ray:
+            yield from offers.rounded(run.best.x, run.best.y)
         if offers.upper == math.inf:
             yield from _feasibility(offers, run)
-        if run.falls:
+        if run.iterates and offers.lower == -math.inf:
             yield Candidate(None, steps=0, ray=run.best.x)
-        elif not offers.is_closed:
+        if not (run.falls or offers.is_closed):
             yield from _on_a_face(offers, dual=True)
         if offers.upper == math.inf and not run.is_ray:
             yield from _on_a_face(offers, dual=False)
@@ -89,10 +91,18 @@ def _feasibility(offers: Offers, main: Progress) -> Iterator[Iterate]:
             break
     if run.iterates and (run.is_ray or run.best.objective > run.best.error):
         yield from offers.conflict(run.best.y[:-1])
+        yield from _conflict_on_its_face(offers, run.best.y[:-1], run.floors(dual=True)[:-1])
     elif run.iterates:
         yield offers.point(run.best.x[:-1], 0 * form.b)
         if main.iterates and not main.is_ray:
             yield from offers.between(main.best.x, run.best.x[:-1], main.best.y)
+
+
+def _conflict_on_its_face(offers: Offers, y: Array, floors: Array) -> Iterator[Iterate]:
+    """For a proof of infeasibility whose PSD multipliers must be singular."""
+    is_kept, repair = _smallest_face(offers.repair, y, floors, dual=True)
+    y = faces.changed(repair.form, y, repair.bases, dual=True, back=False)
+    yield Candidate(None, repair.farkas(y, is_kept), steps=0)
 
 
 def _phase_one(form: ConicForm) -> ConicForm:

@@ -10,10 +10,13 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.conic import ConicProblem
+from cvxmetric.formulations.conic.repair import NO_EQUATIONS
+from cvxmetric.proof.conic.bounds import Proposal
 from cvxmetric.proof.verdict import Witnessed
 from cvxmetric.solvers.solver import Candidate
 
 MARGIN_SHARE = 0.02  # of the tolerance, that each side's margins may cost
+GRID = 2.0**-8  # without an interior, an answer has only about three right digits
 
 INDEFINITE = (
     "no lower bound is proved: the matrix of a quad_form is semidefinite only to rounding, and the "
@@ -73,8 +76,9 @@ class Offers:
     def dual(self, y: Array, x: Array, **face: Array) -> Witnessed | None:
         form = self.repair.form
         value = form.c @ x + form.offset
-        if self.cutoff is None or self.cutoff < value:  # one cutoff serves a whole run
-            self.cutoff = value + 0.01 * (abs(value - form.offset) + self.problem.form_unit(value))
+        above = max(value, self.upper) if self.upper < math.inf else value
+        if self.cutoff is None or self.cutoff < above:  # one cutoff serves a whole run
+            self.cutoff = above + 0.01 * (abs(above - form.offset) + self.problem.form_unit(above))
         found = self.repair.dual(y, x, self.budget(value), self.cutoff, **face)
         if found is not None:
             self.lower = max(self.lower, self.repair.checks.lower(found.witness))
@@ -83,6 +87,16 @@ class Offers:
     def conflict(self, y: Array, steps: int = 0, **face: Array) -> Iterator[Candidate]:
         found = self.repair.farkas(y, **face) if np.isfinite(y).all() else None
         yield Candidate(None, found, steps)
+
+    def rounded(self, x: Array, y: Array) -> Iterator[Candidate]:
+        """Without an interior only an exact answer can be proved, and it often has few bits."""
+        x, y = _shortened(x), _shortened(y)
+        point = self.problem.variables.at(x)
+        dual = Witnessed(y, Proposal(y, 0 * y, NO_EQUATIONS))
+        self.lower = max(self.lower, self.repair.checks.lower(dual.witness))
+        ceiling = self.repair.checks.upper(Proposal(x, 0 * x, NO_EQUATIONS))
+        self.upper = min(self.upper, ceiling.upper_bound)
+        yield Candidate(point if ceiling.upper_bound < math.inf else None, dual, steps=0)
 
     def between(self, x: Array, interior: Array, y: Array) -> Iterator[Candidate]:
         """The point on the way from x to an interior one that spends a share of the tolerance."""
@@ -104,3 +118,7 @@ class Offers:
         if self.lower == -math.inf:
             return UNPROVED_RAY if seems_unbounded else NO_BOUND
         return SHORT
+
+
+def _shortened(v: Array) -> Array:
+    return np.rint(v / GRID) * GRID

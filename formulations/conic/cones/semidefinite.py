@@ -6,7 +6,7 @@ A multiplier has twice each entry off the diagonal, so that s'y is the trace of 
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Cone, Scaling, reciprocal
+from cvxmetric.proof.conic.cones import triangle_places
 from cvxmetric.proof.deadline import checkpoint, chunks
 
 ROOT = math.sqrt(2)
+LEAST_SQUARE = 1e-6  # of the largest: a smaller eigenvalue of a square has lost too many digits
+PRODUCT_FLOPS = 1e6  # what Python's own work on one product costs
 GATHER_FLOPS = 300  # what one entry of a Kronecker product costs, in flops of a dense product
 
 
@@ -33,12 +36,9 @@ class Semidefinite(Cone):
     def triangle(self) -> tuple[Indices, Indices]:
         return np.triu_indices(self.side)
 
-    @cached_property
+    @property
     def places(self) -> Indices:
-        """Where each entry of the matrix lies in the triangle."""
-        (i, j), places = self.triangle, np.empty((self.side, self.side), dtype=np.intp)
-        places[i, j] = places[j, i] = np.arange(len(i))
-        return places
+        return triangle_places(self.side)
 
     @cached_property
     def _flat(self) -> Indices:
@@ -46,12 +46,11 @@ class Semidefinite(Cone):
         return self.triangle[0] * self.side + self.triangle[1]
 
     def weights(self, off_diagonal: float) -> Array:
-        weights = np.full(self.rows.shape[1], float(off_diagonal))
-        weights[np.diagonal(self.places)] = 1.0
-        return weights
+        return _weights(self.side, float(off_diagonal))
 
     def matrices(self, v: Array, off_diagonal: float = 1.0) -> Array:
-        return (v / self.weights(off_diagonal)).take(self.places, axis=-1)
+        entries = v if off_diagonal == 1 else v / self.weights(off_diagonal)
+        return entries.take(self.places, axis=-1)
 
     def packed(self, matrices: Array, off_diagonal: float = 1.0) -> Array:
         entries = matrices.reshape(*matrices.shape[:-2], self.side**2)
@@ -90,31 +89,47 @@ class Semidefinite(Cone):
     def gram(self, factor: Array, columns: sparse.csr_array) -> Array:
         """The traces of F Y_i F' F Y_j F', where each column holds a Y as a multiplier does.
 
-        Sparse Ys meet through a Kronecker product, and the others are multiplied out (Fujisawa,
-        Kojima and Nakata, 1997).
+        The sparsest Ys meet through a Kronecker product, and each of the others is multiplied out
+        on its own rows (Fujisawa, Kojima and Nakata, 1997).
         """
-        each, count = columns.T.tocsr(), columns.shape[1]
+        each, inner = columns.T.tocsr(), factor.T @ factor
         light, heavy = self._split(each)
-        result = np.empty((count, count))
-        result[np.ix_(light, light)] = self._gathered(factor.T @ factor, each[light])
-        for piece in (heavy[piece] for piece in chunks(len(heavy), self.side**2, least=8)):
-            scaled = factor @ self.matrices(each[piece].toarray(), 2) @ factor.T
-            traces = each @ self.packed(factor.T @ scaled @ factor).T
-            result[piece], result[np.ix_(light, piece)] = traces.T, traces[light]
+        if not len(heavy):
+            return self._gathered(inner, each)
+        result = np.empty((each.shape[0], each.shape[0]))
+        result[np.ix_(light, light)] = self._gathered(inner, each[light])
+        used = distinct(each.indices)
+        part, places = each[:, used], self._flat[used]
+        for piece in chunks(len(heavy), len(used), least=16):
+            products = [self._product(inner, each, k).take(places) for k in heavy[piece]]
+            traces = part @ np.array(products).T
+            result[heavy[piece]] = traces.T
+            result[np.ix_(light, heavy[piece])] = traces[light]
         return result
+
+    def _product(self, inner: Array, each: sparse.csr_array, k: int) -> Array:
+        """W Y W, for the Y in row k."""
+        run = slice(each.indptr[k], each.indptr[k + 1])
+        ends = np.array([index[each.indices[run]] for index in self.triangle])
+        rows = distinct(ends.ravel())
+        half = np.zeros((len(rows), len(rows)))
+        half[*np.searchsorted(rows, ends)] = each.data[run] / 2
+        return inner[rows].T @ ((half + half.T) @ inner[rows])
 
     def _split(self, each: sparse.csr_array) -> tuple[Indices, Indices]:
         """The sparsest Ys and the rest, cut where the work is least."""
-        order = np.argsort(np.diff(each.indptr), kind="stable")
+        lengths = np.diff(each.indptr)
+        order = np.argsort(lengths, kind="stable")
         ordered = each[order]
         firsts = np.sort(np.unique(ordered.indices, return_index=True)[1])
         used = np.searchsorted(firsts, ordered.indptr).astype(float)  # entries, by the first k Ys
-        flops = GATHER_FLOPS * used**2 - 4.0 * self.side**3 * np.arange(len(used))
-        cut = flops.argmin()
+        rows = np.minimum(2.0 * lengths[order], self.side)
+        saved = np.cumsum(PRODUCT_FLOPS + self.side**2 * (2 * rows + GATHER_FLOPS / 10))
+        cut = np.argmin(GATHER_FLOPS * used**2 - np.append(0, saved))
         return np.sort(order[:cut]), order[cut:]
 
     def _gathered(self, inner: Array, each: sparse.csr_array) -> Array:
-        used = np.unique(each.indices)
+        used = distinct(each.indices)
         part, (i, j) = each[:, used], (index[used] for index in self.triangle)
         columns, left, right = part.T.tocsr(), inner[i], inner[j]
         result = np.zeros((each.shape[0], each.shape[0]))
@@ -122,9 +137,22 @@ class Semidefinite(Cone):
             a, b = i[piece], j[piece]
             kronecker = left.take(a, axis=1) * right.take(b, axis=1)
             kronecker += left.take(b, axis=1) * right.take(a, axis=1)
-            touched = np.unique((rows := columns[piece] / 2).indices)
+            rows = columns[piece] / 2
+            touched = distinct(rows.indices)
             result[touched] += rows[:, touched].T @ (part @ kronecker).T
         return result
+
+
+@lru_cache(maxsize=64)
+def _weights(side: int, off_diagonal: float) -> Array:
+    weights = np.full(side * (side + 1) // 2, off_diagonal)
+    weights[np.diagonal(triangle_places(side))] = 1.0
+    return weights
+
+
+def distinct(indices: Indices) -> Indices:
+    """`np.unique`, in linear time."""
+    return np.flatnonzero(np.bincount(indices))
 
 
 class Congruence(Scaling):
@@ -132,10 +160,17 @@ class Congruence(Scaling):
 
     def __init__(self, cone: Semidefinite, s: Array, y: Array) -> None:
         checkpoint(30 * len(s) * cone.side**3)
-        primal, dual = np.linalg.cholesky(cone.matrices(s)), np.linalg.cholesky(cone.matrices(y, 2))
-        left, self.values, right = np.linalg.svd(dual.mT @ primal)
-        root = np.sqrt(self.values)[:, None, :]
-        self.cone, self.G, self.inverse = cone, (dual @ left / root).mT, primal @ right.mT / root
+        primal = np.linalg.cholesky(cone.matrices(s))
+        dual = np.linalg.cholesky(cone.matrices(y, 2))
+        # Near the central path this product is well conditioned, so its square loses nothing.
+        product = dual.mT @ primal
+        squares, left = np.linalg.eigh(product @ product.mT)
+        if not (squares[:, 0] > LEAST_SQUARE * squares[:, -1]).all():
+            left, values, _ = np.linalg.svd(product)
+            squares = values**2
+        self.cone, self.values = cone, np.sqrt(squares)
+        self.G = (dual @ left / np.sqrt(self.values)[:, None, :]).mT
+        self._primal, self._right = primal, product.mT @ left
         self.point = cone.packed(self.values[:, None] * np.eye(cone.side))
 
     def apply(self, v: Array) -> Array:
@@ -144,12 +179,24 @@ class Congruence(Scaling):
     def adjoint(self, v: Array) -> Array:
         return self.cone.packed(self.G.mT @ self.cone.matrices(v, ROOT) @ self.G, 2)
 
+    @cached_property
+    def inverse(self) -> Array:
+        """Of G."""
+        return self._primal @ self._right * self.values[:, None, :] ** -1.5
+
+    @cached_property
+    def _outer(self) -> Array:
+        return self.inverse @ self.inverse.mT
+
     def slack_for(self, y: Array, k: int) -> Array:
         """(R'R)^-1 y in cone k."""
-        inverse = self.inverse[k]
-        return self.cone.packed(
-            inverse @ (inverse.T @ self.cone.matrices(y, 2) @ inverse) @ inverse.T
-        )
+        return self.cone.packed(self._outer[k] @ self.cone.matrices(y, 2) @ self._outer[k])
+
+    def reach(self, scaled_change: Array) -> float:
+        """How far `point` may move along a scaled change of the slack or of the multiplier."""
+        units = self.values**-0.5
+        seen = self.cone.matrices(scaled_change, ROOT) * units[:, :, None] * units[:, None, :]
+        return reciprocal(-np.linalg.eigvalsh(seen).min())
 
     def target(self, mu: float, ds: Array, scaled_dy: Array) -> Array:
         cone = self.cone

@@ -32,5 +32,5 @@ def test_a_step_is_accurate_where_the_schur_complement_is_singular_in_float64():
     cones = np.array([Kind.SEMIDEFINITE]), np.array([SIZE]), np.zeros(1)
     form = ConicForm(np.ones(3), 0.0, sparse.csr_array(A), np.zeros(SIZE), *cones)
     system, p = NewtonSystem(form, form.gradient(form.centre()), form.centre()), np.arange(3.0)
-    _, w = system.solve(p, np.zeros(SIZE))
+    w = system.solve(p, np.zeros(SIZE)).w
     assert_allclose(A.T @ system.multipliers(w), p, atol=1e-4)  # y is near 1e9
