@@ -52,7 +52,8 @@ class System:
 def systems(matrix: BallMatrix, weights: Array) -> Iterator[System]:
     """One from the Gram matrix, and then, in case that took rows for dependent, one from QR."""
     counts = np.bincount(matrix.mid.indices, minlength=len(weights)) * (weights > 0)
-    is_long = counts.astype(float) ** 2 > max(MOST_FILL * matrix.mid.nnz, 1e6)
+    products = np.sum(counts.astype(float) ** 2)
+    is_long = (counts > MOST_FILL) & (products > max(MOST_FILL * matrix.mid.nnz, 1e6))
     with suppress(np.linalg.LinAlgError):
         system = _by_gram(matrix, weights * ~is_long)
         if is_long.any() and len(system.proposal.implied):

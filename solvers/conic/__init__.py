@@ -11,7 +11,7 @@ from cvxmetric.solvers.conic.proposers import Clarabel, Highs
 from cvxmetric.solvers.registry import register
 from cvxmetric.solvers.solver import Solver
 
-MOST_PSD_WORK = 1e7  # Clarabel's grows with the cube of each cone's entries; this is a side of 20
+MOST_PSD_WORK = 2e7  # Clarabel's grows with the cube of each cone's entries; this is a side of 23
 MOST_SIMPLEX_ENTRIES = 30_000  # beyond this, the simplex method's many steps outweigh their ease
 
 

@@ -108,9 +108,8 @@ def _centred_in_floats(here: central_path.Iterate) -> central_path.Iterate:
         checkpoint()
         system = FloatSystem(form, here.s, here.y)
         target = system.target(mu, 0 * here.s, 0 * here.s)
-        dx, w = system.solve(-here.dual_residual, target - system.scaled(here.primal_residual))
+        dx, w, dy = system.solve(-here.dual_residual, target - system.scaled(here.primal_residual))
         ds = np.where(form.equalities, 0.0, form.A @ dx + here.primal_residual)
-        dy = system.multipliers(w)
         reach = min(form.reach(here.s, ds, dual=False), form.reach(here.y, dy, dual=True))
         length = min(1.0, 0.7 * reach)
         if not length > 0.05:

@@ -184,13 +184,15 @@ class Congruence(Scaling):
         """Of G."""
         return self._primal @ self._right * self.values[:, None, :] ** -1.5
 
-    @cached_property
-    def _outer(self) -> Array:
-        return self.inverse @ self.inverse.mT
+    def preimage(self, y: Array, k: int) -> Array:
+        """R^-T y in cone k."""
+        inverse = self.inverse[k]
+        return self.cone.packed(inverse.T @ self.cone.matrices(y, 2) @ inverse, ROOT)
 
-    def slack_for(self, y: Array, k: int) -> Array:
-        """(R'R)^-1 y in cone k."""
-        return self.cone.packed(self._outer[k] @ self.cone.matrices(y, 2) @ self._outer[k])
+    def unscaled(self, w: Array, k: int) -> Array:
+        """R^-1 w in cone k."""
+        inverse = self.inverse[k]
+        return self.cone.packed(inverse @ self.cone.matrices(w, ROOT) @ inverse.T)
 
     def reach(self, scaled_change: Array) -> float:
         """How far `point` may move along a scaled change of the slack or of the multiplier."""
