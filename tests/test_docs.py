@@ -2,10 +2,13 @@
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
+import typer
 
+from cvxmetric.cli import app
 from cvxmetric.estimators.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +34,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "page.py").write_text(PROGRAMS[page], encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     assert "cm" in runpy.run_path("page.py", run_name="__main__")
+
+
+def test_the_commands_and_their_flags_exist():
+    commands = typer.main.get_command(app).commands
+    text = "".join(PAGES.values()).replace("\\\n", " ")
+    lines = re.findall(rf"^cvxmetric (?:{'|'.join(commands)})\b.*", text, re.MULTILINE)
+    assert len(lines) > 10
+    for line in lines:
+        _, name, *words = shlex.split(line, comments=True)
+        known = {flag for p in commands[name].params for flag in (*p.opts, *p.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= known, line
 
 
 def test_links_lead_somewhere():
