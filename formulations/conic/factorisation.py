@@ -1,4 +1,4 @@
-"""A symmetric quasi-definite matrix that is sparse but for a few rows and blocks, factored by parts.
+"""A quasi-definite matrix that is sparse but for a few rows and blocks, factored by parts.
 
 Rows with one entry off the diagonal are eliminated first, as they cause no fill. Then the sparse
 part is factored, and last its dense Schur complement.
@@ -7,6 +7,7 @@ part is factored, and last its dense Schur complement.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,11 +65,13 @@ class Factorisation:
         schur = dense_rows[:, self.dense].toarray()
         for where, block in blocks:
             _add_block(schur, np.searchsorted(self.dense, where), block)
-        self.is_regularised = bool(len(self.rest)) and not pivoting
+        self.is_regularised = False
         if len(self.rest):
             part = matrix[self.rest][:, self.rest]
             shifts = sparse.diags_array(regularisation[self.rest])
-            self.inner = _sparse_lu(part) if pivoting else ldl(part + shifts)
+            self.inner = None if pivoting else _without_pivoting(part + shifts)
+            self.is_regularised = self.inner is not None
+            self.inner = self.inner or _sparse_lu(part)
             self._eliminate(schur)
         if len(schur):
             schur.flat[:: len(schur) + 1] *= 1 + SCHUR_SHIFT
@@ -120,6 +123,13 @@ def _add_block(schur: Array, places: Indices, block: Array) -> None:
     is_a_run = len(places) and places[-1] - places[0] + 1 == len(places)
     run = slice(places[0], places[-1] + 1) if is_a_run else None
     schur[(run, run) if run else np.ix_(places, places)] += block
+
+
+def _without_pivoting(matrix: sparse.csr_array) -> Any:
+    """None if a pivot cancels to zero."""
+    with suppress(np.linalg.LinAlgError):
+        return ldl(matrix)
+    return None
 
 
 def _sparse_lu(matrix: sparse.csr_array) -> Any:

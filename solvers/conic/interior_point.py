@@ -21,12 +21,14 @@ from cvxmetric.formulations.conic.faces import Face
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.repair import Repair
 from cvxmetric.proof.conic.cones import Kind, triangle_places
+from cvxmetric.solvers.conic.central_path import Iterate as PathIterate
 from cvxmetric.solvers.conic.offers import Offers
 from cvxmetric.solvers.conic.progress import Progress
 from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver
 from cvxmetric.solvers.threads import blas_threads_for
 
 MARGIN = 0.3  # of the tolerance, at which the first answer is offered
+EARLIER_SHARES = (1.0, MARGIN)  # of the tolerance, at which an iterate is kept in reserve
 FINEST = 1e-14
 FACE_TOLERANCE = 1e-12  # the entries that vanish are then well apart from the others
 MOST_REDUCTIONS = 3
@@ -51,17 +53,7 @@ class ConicInteriorPoint(Solver):
     def iterates(self, problem: ConicProblem, request: Request) -> Generator[Iterate, None, str]:
         offers = Offers(problem, max(request.tol, FINEST))
         run = Progress(problem.form, problem.form_unit)
-        wanted, is_offered = MARGIN * offers.tol, False
-        for error in run.until(FINEST):
-            yield lambda: Candidate(problem.variables.at(run.best.x), run.best.y)
-            is_offered = error <= wanted
-            if is_offered:
-                yield from offers.answer(run.best.x, run.best.y)
-                wanted = error / 30
-                if offers.upper - offers.lower == math.inf:
-                    break  # without an interior, the path only crawls on from here
-        if run.iterates and not (run.is_ray or is_offered):
-            yield from offers.answer(run.best.x, run.best.y)
+        yield from _along_the_path(offers, run)
         if run.iterates and not run.is_ray:
             yield from offers.rounded(run.best.x, run.best.y)
         if offers.upper == math.inf:
@@ -73,6 +65,29 @@ class ConicInteriorPoint(Solver):
         if offers.upper == math.inf and not run.is_ray:
             yield from _on_a_face(offers, dual=False)
         return offers.shortcoming(run.falls)
+
+
+def _along_the_path(offers: Offers, run: Progress) -> Iterator[Iterate]:
+    """The last iterates are the most accurate. Earlier ones are deeper inside, so easier to prove."""
+    problem, wanted, is_offered = offers.problem, MARGIN * offers.tol, False
+    earlier: dict[float, PathIterate] = {}
+    for error in run.until(FINEST):
+        yield lambda: Candidate(problem.variables.at(run.best.x), run.best.y)
+        is_offered = error <= wanted
+        if is_offered:
+            yield from offers.answer(run.best.x, run.best.y)
+            wanted = error / 30
+            if offers.upper - offers.lower == math.inf:
+                break  # without an interior, the path only crawls on from here
+        elif wanted == MARGIN * offers.tol:
+            unit = max(abs(run.best.objective), problem.gap_floor)
+            for share in EARLIER_SHARES:
+                if run.best.error <= share * offers.tol * unit:
+                    earlier.setdefault(share, run.best)
+    if run.iterates and not run.is_ray:
+        left = [] if is_offered else [run.best]
+        for here in dict.fromkeys([*left, *reversed(earlier.values())]):
+            yield from offers.answer(here.x, here.y)
 
 
 def _counted(errors: Iterator[float]) -> Iterator[Iterate]:

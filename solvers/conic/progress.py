@@ -22,9 +22,9 @@ LEAST_TAU = 1e-18  # 1 / tau is how far the iterates have outgrown the start
 
 class Progress:
     def __init__(self, form: ConicForm, unit: Callable[[float], float] | None = None) -> None:
-        """`unit` gives what an error is relative to, from the objective. By default the start is."""
+        """`unit` gives what an error is relative to, from the objective. By default, the start."""
         self.form, self.unit = form, unit
-        self.iterates: list[Iterate] = []  # since kappa's peak, each better than the last
+        self.iterates: list[Iterate] = []  # the best one since kappa's peak, if there is one
         self.first = self.peak = 0.0  # of kappa
 
     def until(self, tol: float) -> Iterator[float]:
@@ -68,7 +68,7 @@ class Progress:
         return bool(-c @ x > max(0.01 * self.best.kappa, LEAST_SLOPE * steepest))
 
     def floors(self, dual: bool) -> Array:
-        """Multipliers or slacks that vanish in the limit fall like mu, so they pass below its root."""
+        """Multipliers or slacks that vanish in the limit fall like mu, and so below its root."""
         (rows, columns), here = self.form.units, self.best
         data, v = (
             (self.form.c * columns, here.y / rows) if dual else (self.form.b * rows, here.s * rows)
