@@ -7,14 +7,15 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from enclosures import encloses
-from rational_judge import exact, sqrt
+from rational_judge import eigenvalues, exact, forms, negative_entropy, positive, scatter, sqrt
 from rational_variants import loss_conjugate, loss_value, penalty_conjugate, penalty_value
 
 import cvxmetric as cm
-from cvxmetric.proof import rational, terms
+from cvxmetric.proof import ball, rational, terms, triplets
 from cvxmetric.proof.ball import Ball
 from cvxmetric.proof.doublets import FreeColumns, ViewMetric, column_lengths
-from cvxmetric.proof.hierarchical import Line, lowest_point
+from cvxmetric.proof.gmml import over_view_weights
+from cvxmetric.proof.hierarchical import Hierarchical, Line, lowest_point
 from cvxmetric.proof.kernels import DoubletKernel, GivenKernel
 from cvxmetric.proof.lasso import Absorber, Lasso
 from cvxmetric.proof.lm3l import LM3L, sum_to_one, view_prices
@@ -201,6 +202,29 @@ def test_a_free_row_is_charged_for_and_needs_its_own_whitened_columns():
         assert lasso_bound(lasso, [1e-9, 0.499], free_columns=columns) == -INF
 
 
+def test_the_charge_covers_a_fit_that_other_rows_pay_for():
+    """The free row cancels the other's fit, so its own is 1,000 times the length of z."""
+    kernel = GivenKernel(A([[1.0, -1000.0], [0.0, 1.0]]))
+    lasso = replace(LASSO, kernels=[kernel], z=A([0.0, 1.0]), weights=A([0.0, 1.0]))
+    bare = FreeColumns.of(kernel, A([0]), 2)
+    columns = [replace(bare, whitener=0.71 * np.eye(1))]
+    assert columns[0].price(Ball(A([3.0]))).upper >= 3
+    for theta in (1e-9, 1e-6, 1e-4, 9e-4):
+        bound = lasso_bound(lasso, [theta, 0.999 + 1000 * theta], free_columns=columns)
+        assert -INF < bound <= 0.75
+
+
+@pytest.mark.parametrize(("width", "rank"), [(2, 3), (3, 4)])
+def test_a_whitener_must_have_the_rank_of_the_free_doublets(width, rank):
+    view = np.random.default_rng(0).integers(-9, 9, (6, width)) * 1.0
+    kernel = DoubletKernel(view, A([[0, 1], [0, 2], [0, 3], [4, 5], [1, 0]]))
+    bare = FreeColumns.of(kernel, np.arange(5), 5)
+    _, lengths, right = np.linalg.svd(bare.columns.mid)
+    for kept in range(rank + 1):
+        whitener = right[:kept].T / lengths[:kept]
+        assert replace(bare, whitener=whitener).is_whitened == (kept == rank)
+
+
 def test_scaled_correlations_are_refused_where_their_radii_would_not_hold():
     theta = A([[1.0], [1e-300]])
     assert LASSO.correlations(theta, PLAIN).scaled(1e-10) is None
@@ -241,6 +265,55 @@ def test_a_triplet_dual_must_be_in_order_within_its_price_and_in_the_cone():
     assert encloses(checks.objective([np.eye(1)], PLAIN), Fraction(13, 8))
 
 
+@pytest.mark.parametrize("offset", [0, 1e5, 1e8])
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_the_triplets_hinges_are_enclosed_far_from_the_median_too(offset, is_listed):
+    rng, classes = np.random.default_rng(0), np.arange(9) % 2
+    view = rng.normal(size=(9, 2)) + offset * (np.arange(9) >= 5)[:, None]
+    neighbours = np.column_stack([np.arange(7), np.arange(7) + 2])
+    impostors = np.argwhere(classes[:, None] != classes)
+    every = A([(i, j, k) for i, j in neighbours for k in range(9) if classes[k] != classes[i]])
+    M, given = A([[2.0, 0.3], [0.3, 1.0]]), impostors if is_listed else classes
+    checks = Triplets([view], neighbours, given, len(every), Fraction(1), Fraction(0), 0.0)
+    assert np.array_equal(checks.listed(np.arange(len(every))), every)
+    hinges = positive(1 + forms(view, every[:, [0, 1]], M) - forms(view, every[:, [0, 2]], M))
+    for precision in Precision:
+        assert encloses(checks.objective([M], precision), hinges.sum())
+    ((rows, table, errors),) = triplets._distance_tables([view], [M], np.arange(9))
+    distances = forms(view, np.argwhere(np.ones((9, 9))), M).reshape(9, 9)
+    assert encloses(Ball(table, errors[rows, None] + errors), distances)
+
+
+@pytest.mark.parametrize("w", [[0.75, 0.25, 0], [3.0, 1, 0], [0.2, 0.3, 0.5]])
+def test_emgmmls_least_weighted_loss_is_enclosed_from_any_guess(w):
+    found = over_view_weights(Ball(A([1.0, 2.0, 9.0])), 1.0, A(w))
+    assert encloses(found, Fraction(15, 8))
+    assert found.rad < 1e-14 or w[0] != 0.75
+    assert over_view_weights(Ball(A([1.0, 2.0])), 1.0, A([2.0, -1.0])).rad == INF
+
+
+def test_the_entropy_is_enclosed_tightly():
+    a = A([0, 1e-300, 1e-9, 0.3, 1 - 1e-16, 1])
+    assert encloses(ball.negative_entropy(a), A([negative_entropy(v) for v in exact(a)]))
+    assert ball.negative_entropy(a).rad.max() < 1e-14
+
+
+@pytest.mark.parametrize("width", [2, 7])
+def test_a_line_under_hm3ls_hinges_has_its_exact_height_and_a_safe_price(width):
+    rng = np.random.default_rng(width)
+    views, labels = list(1e3 + rng.normal(size=(2, 4, width))), A([1.0, -1, -1, -1])
+    pairs, lam = A([[0, 1], [0, 2], [1, 3], [2, 3]]), A([0.5, 1.5, 0.1, 0])
+    checks = Hierarchical(views, pairs, labels, 1.0, mu=0.5, beta=1.5, C=2.0, alpha=0.25)
+    height = Fraction(3, 2) * sum(exact(lam[1:])) - Fraction(1, 4)
+    price = -min(eigenvalues(scatter(X, pairs, exact(labels * lam) / 2))[0] for X in views)
+    for line in (checks.line(lam), checks.weak_line(lam)):
+        assert is_just_below(line.height, height)
+        assert price <= line.price < 100 * price
+    assert is_just_below(price, checks.line(lam).price)
+    for wrong in ([0.5 * JUST_OVER, 0, 0, 0], [0, 1.5 * JUST_OVER, 0, 0], [0, -0.1, 0, 0]):
+        assert checks.weak_line(A(wrong)).height == checks.line(A(wrong)).height == -INF
+
+
 def test_lm3l_caps_each_multiplier_and_holds_its_weights_to_their_sum():
     checks = LM3L([LINE], PAIRS, LABELS, mu=1.0, tau=0.5, eta=0.0, ridge=2.0)
     prices = A([1.0])
@@ -260,7 +333,11 @@ def test_lm3l_caps_each_multiplier_and_holds_its_weights_to_their_sum():
     [
         (RatioLoss(LABELS, A([0.5, 8.0]), 1.0), [1.9, 0.1], [[2, 0.1], [-0.1, 0], [0, 0.25]]),
         (MarginLoss(LABELS, 1.0, 0.5, 0.125), [0.125, 0.1], [[0.125 * JUST_OVER, 0], [-0.1, 0]]),
-        (LogisticLoss(LABELS), [0.3, 0.3], [[0.3, 0.3 * JUST_OVER], [0.34, 0.34], [-0.1, -0.1]]),
+        (
+            LogisticLoss(LABELS),
+            [0.3, 0.3],
+            [[0.3, 0.3 * JUST_OVER], [0.3 * JUST_OVER, 0.3], [0.34, 0.34], [-0.1, -0.1]],
+        ),
     ],
 )
 def test_a_logdet_dual_must_lie_in_both_domains(loss, admitted, refused, precision):

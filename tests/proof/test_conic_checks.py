@@ -17,8 +17,9 @@ from cvxmetric.proof.conic.bounds import Bounds, Proposal
 from cvxmetric.proof.conic.cones import Cones, Kind, contains, violations
 from cvxmetric.proof.conic.equations import Equations, exact_rank, solution_radii
 from cvxmetric.proof.conic.program import Model, Program
-from cvxmetric.proof.conic.quadratic import deficits
-from cvxmetric.proof.conic.tape import Tape
+from cvxmetric.proof.conic.quadratic import deficit_bound, deficits
+from cvxmetric.proof.conic.scoring import Scoring
+from cvxmetric.proof.conic.tape import ONE, Tape
 from cvxmetric.proof.sparse import BallMatrix
 from cvxmetric.proof.verdict import Ceiling
 
@@ -93,6 +94,7 @@ DEFINITIONS = {
     "abs": (abs, -0.3),
     "exp": (exp, 0.3),
     "log": (log, 0.3),
+    "log1p": (lambda x: log(1 + x), 0.3),
     "rel_entr": (lambda x, y: x * log(x / y), 0.37, 1.9),
     "xexp": (lambda x: x * exp(x), 0.3),
     "huber": (lambda x, M: 2 * M * abs(x) - M * M, -1.3, 0.4),
@@ -128,6 +130,48 @@ def test_an_atom_encloses_its_definition_over_a_ball(name, width):
     for signs in np.random.default_rng(0).choice([-1, 1], size=(8, len(inputs))).tolist():
         corner = (exact(x) + sign * Fraction(width) for x, sign in zip(inputs, signs, strict=True))
         assert encloses(value, definition(*corner))
+
+
+def test_the_entropy_of_a_ball_includes_its_least_value():
+    value = ATOMS["rel_entr"].value(Ball(floats([0.2]), 0.19), Ball(floats([1.0])))
+    assert all(encloses(value, x * log(x)) for x in exact(floats([0.011, 1 / math.e, 0.389])))
+    narrow = ATOMS["rel_entr"].value(Ball(floats([0.375]), 0.02), Ball(floats([1.0])))
+    assert encloses(narrow, -exp(-1))
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "sign", "convex", "concave"),
+    [
+        ("exp", "abs", 1, True, False),
+        ("exp", "abs", -1, False, False),
+        ("exp", "log", 1, False, False),
+        ("log", "log", 1, False, True),
+        ("log", "exp", -1, False, True),
+        ("log", "exp", 1, False, False),
+        ("abs", "exp", 1, True, False),
+        ("abs", "exp", -1, True, False),
+        ("abs", "log", 1, False, False),
+        ("abs", "log", -1, False, False),
+    ],
+)
+def test_the_rules_of_composition(outer, inner, sign, convex, concave):
+    tape = Tape()
+    x = tape.variables(1)
+    argument = tape.multiply(tape.constants([sign]), tape.elementwise(inner, x))
+    (value,) = tape.elementwise(outer, argument)
+    model = Model(tape, x, value, np.zeros(1))
+    assert (model.curvature.convex[value], model.curvature.concave[value]) == (convex, concave)
+    assert model.is_dcp == convex
+
+
+@pytest.mark.parametrize(("is_implied", "is_dcp"), [(True, True), (False, False)])
+def test_only_a_domain_may_ask_for_a_convex_function_to_be_nonnegative(is_implied, is_dcp):
+    tape = Tape()
+    x = tape.variables(1)
+    tape.require(Kind.NONNEGATIVE, tape.elementwise("abs", x), implied=is_implied)
+    assert Model(tape, x, x[0], np.zeros(1)).is_dcp == is_dcp
+    tape.require(Kind.NONNEGATIVE, tape.subtract(tape.elementwise("abs", x), ONE), implied=True)
+    assert not Model(tape, x, x[0], np.zeros(1)).is_dcp
 
 
 @pytest.mark.parametrize("way", ["dense", "sparse", "preconditioned"])
@@ -223,6 +267,30 @@ def test_a_column_is_implied_only_if_it_is_so_exactly(cost, is_flat):
     assert 2 - 1e-13 < bound <= 2 if is_flat else bound == -INF
 
 
+def test_a_dual_in_another_basis_counts_only_if_that_basis_is_invertible():
+    checks = checks_of([1, 0], (Kind.SEMIDEFINITE, [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]))  # x >= 1
+
+    def lower(V):
+        return checks.lower(proposal([0.5, 0, 0], [0], [1, 0, 0], bases={0: floats(V)}))
+
+    assert 1 - 1e-13 < lower([[1, 1], [-1, 1]]) <= 1
+    assert lower([[1, 1], [-1, -1]]) == lower([[1, 0, 0], [-1, 1, 0]]) == -INF
+
+
+def test_a_deficit_is_charged_at_the_ends_of_its_variables_ranges():
+    model = checks_of([0, 0, 0], nonnegative([1, 0, 3], [-1, 0, 2], [0, 1, 0])).program.model
+    assert 4.5 <= deficit_bound(model, model.variables, floats([0.5, 0])) < 4.5 + 1e-12
+    assert deficit_bound(model, model.variables, floats([0.5, 1e-300])) == INF
+
+
+@pytest.mark.parametrize(("maximised", "truth"), [(False, exp(2)), (True, -exp(-2))])
+def test_a_geometric_programs_bound_is_given_in_its_own_units(maximised, truth):
+    scoring = Scoring(checks_of([1, 0], nonnegative([1, -2])), True, maximised)
+    assert truth - 1e-13 < scoring.bound(2.0) <= truth <= scoring.ceiling(proposal([2])).value
+    assert scoring.ceiling(proposal([2])).value < truth + 1e-13
+    assert scoring.bound(-INF) == (-INF if maximised else 0)
+
+
 def test_a_refutation_needs_a_positive_value():
     for limit, is_infeasible in ((0.5, True), (1.0, False)):
         checks = checks_of([1, 1, 0], nonnegative([1, 1, -1], [-1, -1, limit]))
@@ -287,3 +355,5 @@ def test_a_cone_bounds_its_columns(constraint, lower, upper):
 def test_a_product_that_underflows_does_not_narrow_a_range():
     checks = checks_of([0, 1, 0], nonnegative([1, 0, 0], [-1, 0, 1e-200], [1e-200, -1e-305, 0]))
     assert checks.ranges().upper[1] >= 1e-95
+    mirrored = nonnegative([-1, 0, 0], [1, 0, 1e-200], [-1e-200, -1e-305, 0])
+    assert checks_of([0, 1, 0], mirrored).ranges().upper[1] >= 1e-95

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from cvxmetric.proof.ball import UNIT, Ball, gamma
+from cvxmetric.proof.conic.equations import Equations, solution_radii
 from cvxmetric.proof.definite import gram, margin
 from cvxmetric.proof.kernels import DoubletKernel
 from cvxmetric.proof.many_pairs import CentredSamples
 from cvxmetric.proof.pairs import Pairs, Precision, envelope, split_error
+from cvxmetric.proof.sparse import BallMatrix
 
 VIEWS, SAMPLES, WIDTH, COUNT = 3, 11, 37, 23
 RNG = np.random.default_rng(0)
@@ -77,3 +79,14 @@ def test_lemma_11_kernel_products():
     v, squares = WEIGHTS - 0.5, (Z[0] ** 2).sum(axis=1)
     radii = DoubletKernel(X[0], PAIRS).times(v, np.arange(COUNT), Precision.PLAIN).rad
     assert covers(radii, 2 * WIDTH + COUNT + 2 * SAMPLES + 16, squares * (np.abs(v) @ squares))
+
+
+def test_lemma_14_no_shift_counts_that_the_rounding_of_the_gram_matrix_could_undo():
+    row = BallMatrix.exact(np.ones((1, 4096)))  # scaled to the length 1/2
+
+    def radii(shift):
+        return solution_radii(row, Ball(np.ones(1)), Equations(np.arange(1), np.ones(4096), shift))
+
+    rounding = 4096 * UNIT / 4
+    assert radii(1.9 * rounding) is None
+    assert covers(radii(3 * rounding), 1 / UNIT, 1 / 128 / np.sqrt(1.5 * rounding))
