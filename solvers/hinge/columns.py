@@ -15,14 +15,15 @@ import numpy as np
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import EIGH_FLOPS, EPSILON
 from cvxmetric.proof.deadline import checkpoint
-from cvxmetric.solvers.hinge.descent import Curvature
 from cvxmetric.solvers.hinge.lagrangian import State
 from cvxmetric.solvers.hinge.working_set import WorkingSet
 
 FIRST_RANK = 8  # optima of real M-steps have a rank of 3 to 8
 DEAD = 0.01  # a column's share of the trace over its slack, below which it is dropped
 LEAST_ADDED = 4  # a factor may gain so many columns at once, or double
-MOST_BACKTRACKS = 6  # each divides the new columns' share by 8
+# A new column's share of the trace, over the root of the relative error. A line search would give
+# it far less, as it does not let the other columns make room.
+FRESH = 0.03
 
 
 def freedom(factors: Sequence[Array]) -> int:
@@ -69,30 +70,25 @@ def spectrum_beyond(factor: Array, slack: Array) -> tuple[Array, Array]:
     return values, rest @ vectors
 
 
-def revised(state: State, curvature: Curvature) -> list[Array]:
-    """The factors without dead columns, and with a projected gradient step in N off their range."""
-    kept = surviving(state.factors, state.slacks, curvature.unit, DEAD)
-    # The slack is known no better than it vanishes on the factors.
-    noise = float(np.linalg.norm(state.gradient) / (2 * np.linalg.norm(state.x) or 1.0))
-    noise = max(noise, 100 * EPSILON * curvature.unit)
-    fresh = []
-    for F, S in zip(kept, state.slacks, strict=True):
-        values, vectors = spectrum_beyond(F, S)
+def revised(state: State) -> list[Array]:
+    """The factors without dead columns, and with new ones where the slack is most negative."""
+    part = state.function.part
+    unit = part.slack_unit(state.factors, part.weights * state.slopes)
+    kept = surviving(state.factors, state.slacks, unit, DEAD)
+    # The slack is known little better than it vanishes on the factors.
+    trace = float(state.x @ state.x) or 1.0
+    noise = max(
+        0.05 * float(np.linalg.norm(state.gradient)) / math.sqrt(trace), 100 * EPSILON * unit
+    )
+    spectra = list(map(spectrum_beyond, kept, state.slacks))
+    lowest = min(values.min(initial=0.0) for values, _ in spectra)
+    error = min(state.errors.sum() + state.stationarity, 1.0)
+    largest = FRESH * math.sqrt(error) * trace
+
+    factors = []
+    for F, (values, vectors) in zip(kept, spectra, strict=True):
         wanted = np.flatnonzero(values < min(0.1 * values.min(initial=0.0), -noise))
         wanted = wanted[: max(F.shape[1], LEAST_ADDED)]
-        fresh.append(vectors[:, wanted] * np.sqrt(-values[wanted]))
-    slope = sum(float(np.sum(np.sum(D * D, axis=0) ** 2)) for D in fresh)
-    if not slope:
-        return kept
-
-    def with_fresh(factors: Sequence[Array], t: float) -> list[Array]:
-        return [np.hstack([F, math.sqrt(t) * D]) for F, D in zip(factors, fresh, strict=True)]
-
-    # The model's minimum along the step, but at most a tenth of the trace.
-    t = 0.1 * (float(state.x @ state.x) or 1.0) / sum(float(np.vdot(D, D)) for D in fresh)
-    t = min(t, slope / (curvature.along(fresh) or EPSILON))
-    for _ in range(MOST_BACKTRACKS):
-        if state.function.at(with_fresh(state.factors, t)).value <= state.value - t * slope / 4:
-            break
-        t /= 8
-    return with_fresh(kept, t)
+        fresh = vectors[:, wanted] * np.sqrt(largest * values[wanted] / lowest)
+        factors.append(np.hstack([F, fresh]))
+    return factors

@@ -28,7 +28,7 @@ from cvxmetric.solvers.hinge.space import sample_rows
 from cvxmetric.solvers.lbfgs import LBFGS
 from cvxmetric.solvers.linalg import definite_solver, joined, split_like
 
-ROWS_AN_UNKNOWN = 4  # in a sampled Hessian, whose eigenvalues are then right within a factor of 4
+ROWS_AN_UNKNOWN = 8  # in a sampled Hessian, whose eigenvalues are then right within a factor of 2.5
 LEAST_ROWS = 400  # fewer would save nothing
 LARGEST_MODEL = 1 << 25  # entries of a Jacobian or a Hessian: 256 MiB
 USUAL_STEPS = 10  # of a descent without a factorised model, so that one may cost as much
@@ -90,7 +90,7 @@ class Curvature:
         self.factors = at.factors
         self.unit = part.slack_unit(at.factors, part.weights * at.slopes)
 
-        curvatures = loss.curvature(at.residuals + function.shifts, function.width)
+        curvatures = at.curvatures
         if is_start and function.width:
             # The first step will bring hinges from either side into the envelope's curved part.
             around = loss.curvature(at.residuals + function.width, 2 * function.width)
@@ -123,14 +123,6 @@ class Curvature:
     def hinges(self) -> PairHinges:
         """The operator B for which the loss's part of H is B'B."""
         return self.part.hinges.take(self.rows).scaled(np.sqrt(self.weights))
-
-    def along(self, factors: Sequence[Array]) -> float:
-        """<E, H(E)> for E = F F'."""
-        total = float(np.sum(self.hinges.forward(factors) ** 2))
-        for term, J in zip(self.terms, self.jacobians, strict=True):
-            E = term.forward(factors[0] @ factors[0].T)
-            total += float(np.vdot(E, applied(J, E)))
-        return total
 
     def of_penalties(self, changes: Array) -> Array:
         """H(E) F for the penalties alone, given T E T' or a stack of them."""

@@ -50,6 +50,12 @@ class State(Evaluation):
             slacks[0] += term.adjoint(Z)
         return slacks
 
+    @property
+    def curvatures(self) -> Array:
+        """The second derivative of the loss's envelope, for each hinge."""
+        function = self.function
+        return function.part.whole.loss.curvature(self.residuals + function.shifts, function.width)
+
     @cached_property
     def size(self) -> float:
         """About the objective, which gives errors their unit."""

@@ -30,7 +30,7 @@ from cvxmetric.formulations.operators.psd import EIGH_FLOPS, whitener
 from cvxmetric.formulations.triplets import TripletProblem
 from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.solvers.hinge import columns
-from cvxmetric.solvers.hinge.descent import Curvature, descend
+from cvxmetric.solvers.hinge.descent import descend
 from cvxmetric.solvers.hinge.lagrangian import HINGE_FLOPS, Lagrangian, State
 from cvxmetric.solvers.hinge.space import Whitened, sample_rows
 from cvxmetric.solvers.hinge.working_set import Scan, WorkingSet
@@ -41,7 +41,7 @@ from cvxmetric.solvers.threads import blas_threads_for
 # Widths of envelopes. That of the loss is in units of the largest offset.
 FIRST_WIDTH = 0.4  # a wider one would blur mu and beta together
 WARM_WIDTH = 0.05  # about how far a hinge moves from one value of a path to the next
-FIRST_PENALTY_WIDTH = 0.1  # a penalty is then ten times as stiff as the hinges together
+FIRST_PENALTY_WIDTH = 0.5  # a penalty then has about the curvature of all hinges together
 LAGGING = 0.03  # of the largest term's error, from which a term's envelope is narrowed
 
 # The steps of one descent.
@@ -53,7 +53,7 @@ SAMPLE_INEXACTNESS = 0.01  # and as a share of a sample's own error
 FIRST_SAMPLE = 1000  # hinges, or ten for each row of the factors: enough to show the rank
 SAMPLE_GROWTH = 6  # each sample's error is then less than half of the last one's
 LARGEST_SAMPLE = 300_000  # hinges: listing more triplets takes longer than scanning them all
-PENALTY_LAG = 100  # times a sample's own error, to which the penalties settle on it
+PENALTY_LAG = 10  # times a sample's own error, to which the penalties settle on it
 
 LEAST_SET = 150  # hinges: with fewer, NumPy's overhead is all that a step costs
 HINGES_A_FREEDOM = 3  # in a working set at least, for each that can lie on its kink
@@ -172,12 +172,11 @@ class Search:
         ending = yield from self._descend(start, tol)
 
         state = self.state
-        curvature = Curvature(state)
         self.factors = state.factors
         self.slacks = state.slacks
         self.gap = math.inf
         if ending is Ending.AT_BOUNDARY:
-            self._rescan(2 * self.radius, len(curvature.rows))
+            self._rescan(2 * self.radius)
             return
 
         errors = state.errors
@@ -203,9 +202,9 @@ class Search:
                 self.gap = errors.sum() + infeasibility
             self._adapt_widths(ending, errors, infeasibility)
             if self.gap <= tol or self._is_scan_due():
-                self.gap += self._rescan(1.5 * move, len(curvature.rows))
+                self.gap += self._rescan(1.5 * move)
         if self.gap > tol / 10:
-            self.factors = columns.revised(state, curvature)
+            self.factors = columns.revised(state)
 
     @property
     def _sampling_error(self) -> float:
@@ -319,15 +318,13 @@ class Search:
         is_paid = self.flops_since_scan > HINGE_FLOPS / 2 * len(self.part.whole)
         return is_paid or self._drift(self.state) > self.radius / 4
 
-    def _rescan(self, move: float, curved: int) -> float:
-        """Choose the set for such a move. Returns the share of the objective that the old missed.
-
-        `curved` hinges lie on the curved part of their envelope.
-        """
+    def _rescan(self, move: float) -> float:
+        """Choose the set for such a move. Returns the share of the objective that the old lost."""
         if self.loss.is_curved_throughout:
             return 0.0
         old = self.part
         freedom = columns.freedom(self.factors)
+        curved = np.count_nonzero(self.state.curvatures)
         least = int(max(HINGES_A_FREEDOM * min(freedom, curved), self.room, LEAST_SET))
         scan = Scan.of(old.whole, self.factors, self.widths[0] / 2 + move, least, 2 * len(old))
         crossed = old.violators(scan.active)
