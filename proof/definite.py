@@ -14,12 +14,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from flint import fmpq_mat
 from scipy import linalg
 
 from cvxmetric.proof import rational
 from cvxmetric.proof.ball import TINY, Array, Ball, gamma
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import fmpq_mat
 
 POLYNOMIAL_SIDE = 16  # up to here, the characteristic polynomial is the quickest exact test
 MOST_WHITENINGS = 12  # each gains about 14 digits of the condition number

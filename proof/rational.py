@@ -1,4 +1,7 @@
-"""Floats as the exact rationals that they are: the slow path, for what rounding leaves open."""
+"""Floats as the exact rationals that they are: the slow path, for what rounding leaves open.
+
+This is the one module that imports FLINT.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,9 @@ from cvxmetric.proof.ball import TINY, UNIT, Array, Ball
 from cvxmetric.proof.deadline import checkpoint
 
 # FLINT's annotations cannot follow numbers through arrays.
+arb: Any = flint.arb
+arb_mat: Any = flint.arb_mat
+context: Any = flint.ctx
 fmpq: Any = flint.fmpq
 fmpq_mat: Any = flint.fmpq_mat
 fmpz_mat: Any = flint.fmpz_mat
@@ -29,10 +35,13 @@ Matrix = Any  # a fmpq_mat
 
 def integers(values: Array) -> tuple[Integers, Fraction]:
     """(n, unit) with values = n unit."""
-    fractions, exponents = np.frexp(values)
-    least = int(exponents.min(where=values != 0, initial=1024))
-    digits = np.ldexp(fractions, 53).astype(np.int64).astype(object)
-    return digits << np.maximum(exponents - least, 0).astype(object), Fraction(2) ** (least - 53)
+    mantissas, exponents = np.frexp(values)
+    whole = np.ldexp(mantissas, 53).astype(np.int64)
+    zeros = np.maximum(np.frexp(whole & -whole)[1] - 1, 0)  # trailing ones, which are dropped
+    exponents = exponents - 53 + zeros
+    least = int(exponents.min(where=whole != 0, initial=1024)) if whole.any() else 0
+    shifts = np.maximum(exponents - least, 0).astype(object)
+    return (whole >> zeros).astype(object) << shifts, Fraction(2) ** least
 
 
 def product(left: Integers, right: Integers) -> Integers:
@@ -100,7 +109,7 @@ def trace(square: Matrix) -> Any:
 def enclosed(values: Iterable[Any]) -> Ball:
     """The nearest floats to these fractions. Only a zero has no radius."""
     ratios = [(int(value.numerator), int(value.denominator)) for value in values]
-    mid = np.array([_quotient(*ratio) for ratio in ratios])
+    mid = np.array([quotient(*ratio) for ratio in ratios])
     return Ball(mid, (2 * UNIT * np.abs(mid) + TINY) * [above != 0 for above, _ in ratios])
 
 
@@ -117,11 +126,12 @@ def logarithm(value: Any) -> Ball:
 
 
 def rounded_down(value: Fraction) -> float:
-    nearest = _quotient(value.numerator, value.denominator)
+    nearest = quotient(value.numerator, value.denominator)
     return math.nextafter(nearest, -math.inf) if nearest > value else nearest
 
 
-def _quotient(above: int, below: int) -> float:
+def quotient(above: int, below: int) -> float:
+    """The nearest float; infinite beyond their range."""
     try:
         return above / below
     except OverflowError:

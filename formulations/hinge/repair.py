@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from flint import fmpq_mat
 from scipy import linalg
 
 from cvxmetric.formulations.checks import Array
@@ -19,6 +18,7 @@ from cvxmetric.proof.deadline import checkpoint
 from cvxmetric.proof.definite import margin
 from cvxmetric.proof.hinges import HingeDual, Slack
 from cvxmetric.proof.pairs import ORDINARY, Precision
+from cvxmetric.proof.rational import fmpq_mat
 from cvxmetric.proof.step import Step
 from cvxmetric.proof.verdict import REFUSED, Bound
 

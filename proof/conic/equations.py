@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import qdldl
-from flint import fmpq_mat
 from scipy import sparse
 from scipy.sparse.csgraph import structural_rank
 
@@ -22,6 +21,7 @@ from cvxmetric.proof.ball import OUTWARD, TINY, UNIT, Array, Ball, Indices, gamm
 from cvxmetric.proof.conic.folding import ExactRow
 from cvxmetric.proof.deadline import checkpoint, interruptibly
 from cvxmetric.proof.definite import is_psd
+from cvxmetric.proof.rational import fmpq_mat
 from cvxmetric.proof.sparse import BallMatrix, magnified
 
 DENSE_SHARE = 0.05  # of a matrix's entries, from which a dense factorisation is the quicker

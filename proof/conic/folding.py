@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from flint import fmpq
 from scipy import sparse
 
 from cvxmetric.proof import rational
 from cvxmetric.proof.ball import Ball, Indices
 from cvxmetric.proof.conic.tape import SUM, Step, Tape
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import fmpq
 from cvxmetric.proof.sparse import BallMatrix, sums_of_products
 
 MOST_TERMS = 4_000_000  # of one step that are listed singly; a product of two matrices has more

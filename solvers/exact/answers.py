@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxmetric.formulations.checks import as_floats
+from cvxmetric.proof.rational import fmpq
 from cvxmetric.solvers.driver import run
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Exact
@@ -90,6 +91,6 @@ def _feasible(step: ExactStep, point: Factored) -> Bound:
         room, broken = -step.excess(inner), excess > 0
         if (room >= 0).all() and (room[broken] > 0).all() and exact.is_psd(inner.core):
             least = (excess[broken] / (excess + room)[broken]).max()
-            share = min(exact.root_above(least**2, 8), exact.fmpq(1))
+            share = min(exact.root_above(least**2, 8), fmpq(1))
             return step.upper(Factored.of_matrix(point.core + (inner.core - point.core) * share))
     return upper

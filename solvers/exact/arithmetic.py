@@ -1,29 +1,22 @@
-"""NumPy arrays of FLINT's numbers: exact rationals, and balls used as floats of any precision."""
+"""NumPy arrays of the numbers of `proof/rational.py`: rationals, and floats of any precision."""
 
 from __future__ import annotations
 
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-import flint
 import numpy as np
 from numpy.typing import NDArray
 
 from cvxmetric.formulations.checks import Array
-from cvxmetric.proof import checker
+from cvxmetric.proof import definite
 from cvxmetric.proof import rational as kernel
 from cvxmetric.proof.deadline import checkpoint
-
-# FLINT's annotations cannot follow numbers through arrays.
-arb: Any = flint.arb
-arb_mat: Any = flint.arb_mat
-fmpq: Any = flint.fmpq
-fmpq_mat: Any = flint.fmpq_mat
-fmpz_mat: Any = flint.fmpz_mat
+from cvxmetric.proof.rational import arb, arb_mat, context, fmpq, fmpq_mat, fmpz_mat
 
 Exact = NDArray[Any]  # of fmpq, or of integers
 Balls = NDArray[Any]  # of arb
@@ -36,15 +29,15 @@ _lock = threading.RLock()
 def precision(bits: int) -> Iterator[None]:
     """FLINT's precision is the process's, so never yield from inside this block."""
     with _lock:
-        before, flint.ctx.prec = flint.ctx.prec, bits
+        before, context.prec = context.prec, bits
         try:
             yield
         finally:
-            flint.ctx.prec = before
+            context.prec = before
 
 
 def current_bits() -> int:
-    return int(flint.ctx.prec)
+    return int(context.prec)
 
 
 def power_of_two(exponent: int) -> Any:
@@ -57,13 +50,12 @@ def rational(number: Any) -> Any:
         mantissa, exponent = number.mid().man_exp()
         return mantissa * power_of_two(int(exponent))
     if isinstance(number, float | Fraction):
-        return fmpq(*number.as_integer_ratio())
+        return kernel.number(number)
     return fmpq(number)
 
 
 def fraction(number: Any) -> Fraction:
-    exact = rational(number)
-    return Fraction(int(exact.p), int(exact.q))
+    return kernel.fraction(rational(number))
 
 
 def log2(number: Any) -> int:
@@ -75,10 +67,7 @@ def log2(number: Any) -> int:
 def _float(number: Any) -> float:
     if isinstance(number, arb):
         return float(number)
-    try:
-        return int(number.numerator) / int(number.denominator)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
+    return kernel.quotient(int(number.numerator), int(number.denominator))
 
 
 def _each(function: Callable[[Any], Any], values: Any) -> NDArray[Any]:
@@ -115,12 +104,8 @@ def midpoints(values: Any) -> Balls:
 def integers(values: NDArray[Any]) -> tuple[Exact, int]:
     """Floats or rationals, as integers over one denominator."""
     if values.dtype == np.float64:
-        mantissas, exponents = np.frexp(values)
-        whole = np.ldexp(mantissas, 53).astype(np.int64)
-        zeros = np.maximum(np.frexp(whole & -whole)[1] - 1, 0)
-        exponents = np.where(whole, exponents - 53 + zeros, 0)
-        lowest = int(exponents.min(initial=0))
-        return (whole >> zeros).astype(object) << (exponents - lowest).astype(object), 1 << -lowest
+        whole, unit = kernel.integers(values)
+        return whole * unit.numerator, unit.denominator
     top, bottom = fmpq_mat(1, values.size, rationals(values).ravel().tolist()).numer_denom()
     return entries(top).reshape(values.shape), int(bottom)
 
@@ -171,20 +156,9 @@ def any_solution(left: Exact, right: Exact) -> Exact | None:
 
 
 def is_psd(values: Exact) -> bool:
-    """True only if it is exactly so. Elimination in balls decides, unless a pivot may be zero."""
+    """True only if it is exactly so."""
     checkpoint()
-    whole = integers(values)[0]
-    if (whole != whole.T).any():
-        return False
-    with precision(2 * max((n.bit_length() for n in whole.flat), default=0) + 8 * len(whole) + 64):
-        rest = balls(whole)
-        while len(rest) and rest[0, 0] > 0:
-            rest = rest[1:, 1:] - np.outer(rest[1:, 0] / rest[0, 0], rest[0, 1:])
-    if not len(rest) or rest[0, 0] < 0:
-        return not len(rest)
-    with suppress(ValueError):  # too large to decide, and so to check in a proof
-        return checker.is_psd(whole.tolist())
-    return False
+    return bool((values == values.T).all()) and definite.is_psd(matrix(fmpq_mat, values))
 
 
 def pivoted_cholesky(values: Balls, cutoff: Any) -> tuple[Balls, list[Any]]:

@@ -18,8 +18,9 @@ from cvxmetric.proof.checker import Conic
 from cvxmetric.proof.conic.cones import Kind, side_of
 from cvxmetric.proof.conic.exact import KINDS
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Balls, Exact, fmpq
+from cvxmetric.solvers.exact.arithmetic import Balls, Exact
 from cvxmetric.solvers.exact.equations import Equations
 
 NO_ENTRY = -(10**9)  # the exponent of zero

@@ -22,10 +22,13 @@ import numpy as np
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.proof.conic.cones import Kind, side_of, triangle_places
-from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.deadline import checkpoint, chunks
+from cvxmetric.proof.rational import arb, arb_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Balls, arb, arb_mat, midpoints
+from cvxmetric.solvers.exact import digits
+from cvxmetric.solvers.exact.arithmetic import Balls, midpoints
 
+FLINT_SPEEDUP = 12  # of one multiplication in a dense product, over one made from Python
 SMALL_SIDE = 3  # up to here, NumPy multiplies matrices of objects sooner than FLINT converts them
 UNBLOCKED_SIDE = 12  # of a factorisation by single columns
 MOST_OFF_CENTRE = 0.5  # of an exponential or power cone, by which its H follows s
@@ -33,6 +36,29 @@ MOST_OFF_CENTRE = 0.5  # of an exponential or power cone, by which its H follows
 
 class OutsideError(ArithmeticError):
     """A slack or a multiplier is not strictly inside its cone."""
+
+
+class Block:
+    """The part B of A in some rows, on the columns that they use."""
+
+    def __init__(self, rows: Indices, columns: Indices, values: Balls) -> None:
+        order = np.argsort(columns, kind="stable")
+        self.rows, self.columns, self.values = rows[order], columns[order], values[order]
+        self.shape = int(rows.max()) + 1, int(columns.max()) + 1
+        self.starts = np.searchsorted(self.columns, np.arange(self.shape[1] + 1))
+
+    @cached_property
+    def dense(self) -> Balls:
+        B = exact.zeros(*self.shape)
+        B[self.rows, self.columns] = self.values
+        return B
+
+    def transposed_times(self, X: Balls) -> Balls:
+        """B'X."""
+        height, width = self.shape
+        if FLINT_SPEEDUP * (len(self.values) - height - width) > height * width:
+            return exact.product(self.dense.T, X, kind=arb_mat)
+        return np.add.reduceat(self.values[:, None] * X[self.rows], self.starts[:-1])
 
 
 class Cones(ABC):
@@ -64,8 +90,8 @@ class Cones(ABC):
         """The reciprocal of the longest step inside the cones; zero or less if there is no end."""
 
     @abstractmethod
-    def scaled_columns(self, k: int, rows: Indices, B: Balls) -> Balls:
-        """H B in cone k, for a B that has only these rows, and on those rows."""
+    def gram(self, k: int, rows: Indices, B: Block) -> Balls:
+        """B'H B in cone k, for a B that has only these rows of the cone."""
 
 
 def _positive(values: Balls) -> Balls:
@@ -97,8 +123,8 @@ class Nonnegative(Cones):
     def rate(self, ds: Balls, dy: Balls) -> float:
         return max(_largest(-ds / self.s), _largest(-dy / self.y))
 
-    def scaled_columns(self, k: int, rows: Indices, B: Balls) -> Balls:
-        return self.weights[k, rows, None] * B
+    def gram(self, k: int, rows: Indices, B: Block) -> Balls:
+        return B.transposed_times(self.weights[k, rows, None] * B.dense)
 
 
 def _dot(left: Balls, right: Balls) -> Balls:
@@ -148,10 +174,10 @@ class SecondOrder(Cones):
             rates.append((np.sqrt(np.maximum(linear**2 - quadratic, 0)) - linear).max())
         return float(max(rates))
 
-    def scaled_columns(self, k: int, rows: Indices, B: Balls) -> Balls:
+    def gram(self, k: int, rows: Indices, B: Block) -> Balls:
         whole = exact.zeros(B.shape[1], self.s.shape[1])
-        whole[:, rows] = B.T
-        return self._triple(self.shadow[k], whole, self.y[k]).T[rows]
+        whole[:, rows] = B.dense.T
+        return B.transposed_times(self._triple(self.shadow[k], whole, self.y[k]).T[rows])
 
 
 def batched_product(*factors: Balls) -> Balls:
@@ -240,25 +266,36 @@ class Semidefinite(Cones):
             rates.append(-np.linalg.eigvalsh(white).min() if np.isfinite(white).all() else math.inf)
         return float(max(rates))
 
-    def scaled_columns(self, k: int, rows: Indices, B: Balls) -> Balls:
+    def gram(self, k: int, rows: Indices, B: Block) -> Balls:
         P, Y = self.inverse[k], self.Y[k]
         i, j = self.i[rows], self.j[rows]
-        halves = np.where(i == j, arb(0.5), arb(1))[:, None]
-        if len(rows) ** 2 < B.shape[1] * (self.side**2 + 200):  # few rows: form that part of H
-            crossed = P[np.ix_(i, j)] * Y[np.ix_(j, i)]
-            H = P[np.ix_(i, i)] * Y[np.ix_(j, j)] + P[np.ix_(j, j)] * Y[np.ix_(i, i)]
-            return halves * exact.product(H + crossed + crossed.T, halves * B, kind=arb_mat)
-        columns = []
-        for column in B.T:
-            checkpoint()
-            given = np.flatnonzero(column != 0)
-            used, ends = np.unique([i[given], j[given]], return_inverse=True)
-            first, second = ends.reshape(2, -1)
-            matrix = exact.zeros(len(used), len(used))
-            matrix[first, second] = matrix[second, first] = column[given]
-            Z = exact.product(P[:, used], matrix, Y[used], kind=arb_mat)
-            columns.append(Z[i, j] + Z[j, i])
-        return halves * np.column_stack(columns)
+        if self.side > UNBLOCKED_SIDE and 2 * len(rows) ** 2 > B.shape[1] * self.side**2:
+            return self._gram_by_columns(P, Y, i, j, B)
+        halves = np.where(i == j, arb(0.5), arb(1))[:, None]  # on few rows, H itself is cheap
+        crossed = P[np.ix_(i, j)] * Y[np.ix_(j, i)]
+        H = P[np.ix_(i, i)] * Y[np.ix_(j, j)] + P[np.ix_(j, j)] * Y[np.ix_(i, i)]
+        H += crossed + crossed.T
+        return B.transposed_times(halves * B.transposed_times(halves * H).T)
+
+    def _gram_by_columns(self, P: Balls, Y: Balls, i: Indices, j: Indices, B: Block) -> Balls:
+        """The trace of A_a P A_b Y for each two columns, in float64 digits at the speed of BLAS."""
+        side, count = self.side, B.shape[1]
+        width = digits.width_for(max(len(i), side))
+        P, Y, entries = (digits.Digits.of(values, width) for values in (P, Y, B.values))
+        whole = np.zeros((len(entries.places), count, len(i)))
+        whole[:, B.columns, B.rows] = entries.places
+        rows = entries._replace(places=whole)
+        parts = []
+        for piece in chunks(count, side**2, least=1):
+            A = np.zeros((len(whole), len(whole[0, piece]), side, side))
+            A[:, :, i, j] = A[:, :, j, i] = whole[:, piece]
+            AY = entries._replace(places=A.reshape(len(A), -1, side)).times(Y)
+            YA = AY.places.reshape(-1, *A.shape[1:]).mT.reshape(AY.places.shape)
+            YAP = AY._replace(places=YA).times(P)
+            Z = YAP.places.reshape(-1, *A.shape[1:])
+            packed = Z[:, :, i, j] + Z[:, :, j, i] * (i != j)
+            parts.append(rows.times(YAP._replace(places=packed.mT)).balls())
+        return np.hstack(parts)
 
 
 def _times(matrices: Balls, vectors: Balls) -> Balls:
@@ -329,8 +366,8 @@ class Nonsymmetric(Cones):
             rate *= 1.25 if rate < 4 else 3
         return rate
 
-    def scaled_columns(self, k: int, rows: Indices, B: Balls) -> Balls:
-        return self.H[k][np.ix_(rows, rows)] @ B
+    def gram(self, k: int, rows: Indices, B: Block) -> Balls:
+        return B.transposed_times(self.H[k][np.ix_(rows, rows)] @ B.dense)
 
 
 CLASSES: dict[Kind, Any] = {

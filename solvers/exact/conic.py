@@ -23,15 +23,15 @@ from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.proof.checker import Conic
 from cvxmetric.proof.conic.cones import side_of
 from cvxmetric.proof.deadline import TimeIsUpError, until
+from cvxmetric.proof.rational import arb, fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import arb, fmpq
 from cvxmetric.solvers.exact.balanced import Balanced
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.equations import Equations, transposed
 from cvxmetric.solvers.exact.faces import Face, Side, Sight, Vector, recognised, simplified
 from cvxmetric.solvers.exact.newton import Pattern
 from cvxmetric.solvers.exact.path import Iterate, Path, start
-from cvxmetric.solvers.exact.work import QUICK_WORK, refuse_long_steps, refuse_many_unknowns
+from cvxmetric.solvers.exact.work import refuse_long_steps, refuse_many_unknowns
 
 LEAST_BITS = 100  # a face may show only this far down the path, however few digits are wanted
 ROUNDS = 4  # each follows the path twice as far as the last
@@ -42,7 +42,8 @@ MOST_REDUCTIONS = 2
 # What vanishes falls like mu, or like its root; without an interior, like a further root.
 VANISHING = (1 / 3, 1 / 6)
 WIDE_SIDE = 30  # a wider PSD cone's face is sought only if the optimum looks like a simple fraction
-SIMPLE_BITS = (6, 20)  # to which an exact optimum's free entries are cut, if it stays optimal
+SIMPLE_BITS = (6, 20)  # to which the free entries on a face are cut, if it stays feasible
+TINY_WORK = 3e5  # a step then takes a few hundredths of a second
 
 
 class Unbounded(NamedTuple):
@@ -114,8 +115,15 @@ class _Run:
         v = self.vector(side)
         for vanishing in VANISHING:
             face = side.face_of(v, self.sight(side, vanishing), must_be_whole)
-            if face and (bound := side.bound(face.holding(v))):
-                yield face, bound
+            if not (face and face.is_met_by(face.holding(v))):
+                continue
+            # The objective is constant on an optimal face, so short numbers do as well as any.
+            least = max(map(abs, v), default=0) * exact.power_of_two(-self.here.depth // 3)
+            for bits in (*SIMPLE_BITS, None):
+                bound = side.bound(face.holding(v if bits is None else simplified(v, bits, least)))
+                if bound:
+                    yield face, bound
+                    break
 
 
 class Search:
@@ -170,7 +178,7 @@ class Search:
             is_linear = all(cone.kind in ("zero", "nonnegative") for cone in self.form.cones)
             # Further down, a face with longer fractions shows. That is cheap if the path leaps.
             may_be_exact = is_linear or (
-                number < 2 and bits < 2 * LEAST_BITS and self.work < QUICK_WORK and run.path.leaps
+                number < 2 and bits < 2 * LEAST_BITS and self.work < TINY_WORK and run.path.leaps
             )
             if self.best.within(bits) and not may_be_exact:
                 return
@@ -221,21 +229,9 @@ class Search:
         return recognised(run.value * run.form.value_unit, error) is not None
 
     def _onto_optimal_faces(self, run: _Run) -> None:
-        found = {}
         for side in (self.points, self.duals):
-            for face, bound in run.on_faces(side, must_be_whole=True):
-                self._offer(side, bound)
-                found[side] = face, bound
-                break
-        if self.best.lower.value != self.best.upper.value:
-            return
-        for side, (face, bound) in found.items():
-            least = max(map(abs, bound.witness), default=0) * exact.power_of_two(-LEAST_BITS // 3)
-            for kept in SIMPLE_BITS:
-                simple = side.bound(face.holding(simplified(bound.witness, kept, least)))
-                if simple and simple.value == self.best.lower.value:
-                    self._offer(side, simple)
-                    break
+            found = run.on_faces(side, must_be_whole=True)
+            self._offer(side, next((bound for _, bound in found), None))
 
     def move_inside(self, side: Side, v: Vector, bits: int) -> None:
         """Offer a feasible vector near v."""

@@ -20,14 +20,16 @@ from cvxmetric.proof import checker, rational
 from cvxmetric.proof.checker import Cone, Conic
 from cvxmetric.proof.conic.cones import side_of, triangle_places
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import fmpq, midpoints
+from cvxmetric.solvers.exact.arithmetic import midpoints
 from cvxmetric.solvers.exact.enclosure import Bound
 from cvxmetric.solvers.exact.equations import Equations, Row, times, transposed
 
 Vector = list[Any]  # of fmpq
 
 CONVINCING = 64  # times: a fraction is recognised if it is this much closer than chance allows
+MOST_DENOMINATORS = 200  # more entries share powers of two, or their common one would be long
 HALF_LINE = Cone("nonnegative", 1)
 CENTRES = {
     "second-order": (1,),
@@ -60,6 +62,9 @@ class Face(NamedTuple):
     @property
     def is_proper(self) -> bool:
         return any(part.vanishing for _, part in self.parts)
+
+    def is_met_by(self, v: Vector) -> bool:
+        return times(self.equations.rows, v) == self.right
 
     def holding(self, v: Vector) -> Vector:
         return self.equations.moved(v, self.right)
@@ -165,8 +170,11 @@ class Side:
 
 
 def simplified(v: Vector, bits: int, least: Any) -> Vector:
-    """The simplest fractions within 2^-bits of these numbers, or within `least`."""
+    """Short fractions within 2^-bits of these numbers, or within `least`."""
     share = exact.power_of_two(-bits)
+    if len(v) > MOST_DENOMINATORS:
+        grains = (exact.power_of_two(exact.log2(abs(entry) * share + least) - 1) for entry in v)
+        return [(a / g + fmpq(1, 2)).floor() * g for a, g in zip(v, grains, strict=True)]
     margins = (abs(entry) * share + least for entry in v)
     return [rational.simplest(a - e, a + e) for a, e in zip(v, margins, strict=True)]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from cvxmetric.formulations.checks import Mask
+from cvxmetric.proof.rational import arb, arb_mat, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.step import ExactStep, Factored
 
 ROUNDS = 6  # each adds the pairs that the last one broke
@@ -49,7 +50,7 @@ def forced_face(step: ExactStep, lam: Exact, basis: Exact, strength: int) -> Exa
     G, size = (exact.product(basis.T, step.scatter(w), basis) for w in (step.labels * lam, lam))
     scale = np.array([exact.power_of_two(-exact.log2(s) // 2) for s in np.diagonal(size)])
     with exact.precision(2 * strength + 128):
-        cutoff = exact.arb(2) ** -(strength // 4)
+        cutoff = arb(2) ** -(strength // 4)
         factor, _ = exact.pivoted_cholesky(G * np.outer(scale, scale), cutoff)
         if not 0 < factor.shape[1] < len(G):
             return None

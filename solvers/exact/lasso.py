@@ -8,8 +8,9 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
+from cvxmetric.proof.rational import fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.data import given
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.work import refuse_large
@@ -89,6 +90,12 @@ class ExactLasso:
 
     def enclosure(self, A: Exact, bits: int) -> Enclosure:
         return Enclosure(self.lower(2 * self.residuals(A), bits), self.upper(A, bits))
+
+    def at_zero(self) -> Enclosure:
+        """A = 0 and theta = 0, which need no pass over the kernels."""
+        zero = exact.rationals(np.zeros(self.shape))
+        upper = Bound(exact.fraction(self.shape[1] * (self.z @ self.z)), Normed(zero, zero[:, 0]))
+        return Enclosure(Bound(exact.fraction(0), zero), upper)
 
     def trivial(self, bits: int) -> Enclosure:
         """A = 0; or at lam = 0, where no rounded theta is feasible, the least-squares solution."""

@@ -19,8 +19,8 @@ from cvxmetric.proof import checker
 from cvxmetric.proof.checker import Cone, Conic
 from cvxmetric.proof.conic.exact import exact_form, without_quad_forms
 from cvxmetric.proof.conic.folding import IrrationalError
+from cvxmetric.proof.rational import fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import fmpq
 from cvxmetric.solvers.exact.conic import Search, enclose
 from cvxmetric.solvers.exact.data import READINGS
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure

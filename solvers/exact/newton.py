@@ -18,12 +18,12 @@ import numpy as np
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import arb, arb_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Balls, arb, arb_mat, midpoints
+from cvxmetric.solvers.exact.arithmetic import Balls, midpoints
 from cvxmetric.solvers.exact.balanced import Balanced
-from cvxmetric.solvers.exact.cones import Cones
+from cvxmetric.solvers.exact.cones import FLINT_SPEEDUP, Block, Cones
 
-FLINT_SPEEDUP = 12  # of one multiplication in a dense product, over one made from Python
 DENSE_SHARE = 0.3  # of the unknowns that are left: one with more neighbours is left to FLINT
 SMALL_ORDER = 24  # with no more unknowns left, a sparse pivot's overhead outweighs its gain
 FLOPS_A_BIT = 5  # what one multiplication in FLINT costs in float64 operations, for each bit
@@ -36,7 +36,7 @@ class _Piece(NamedTuple):
     cones: Any  # one number, or those of the linear cones
     rows: Indices  # within the cone
     columns: Indices
-    B: Balls
+    B: Block
 
 
 class Pattern:
@@ -130,8 +130,7 @@ class Pattern:
         for number, cones, entries in self._layouts:
             rows, i = np.unique(form.entry_rows[entries], return_inverse=True)
             columns, j = np.unique(form.entry_columns[entries], return_inverse=True)
-            B = exact.zeros(len(rows), len(columns))
-            B[i, j] = self.values[entries]
+            B = Block(i, j, self.values[entries])
             within = rows - form.groups[number].rows[cones, 0]
             self.pieces.append(_Piece(number, cones, within, columns, B))
 
@@ -162,10 +161,8 @@ class NewtonSystem:
         self.cones = cones
         matrix = np.full((pattern.order, pattern.order), arb(0), dtype=object)
         for group, k, rows, columns, B in pattern.pieces:
-            self._allow(B.size * len(columns))
-            scaled = cones[group].scaled_columns(k, rows, B)
-            block = B.T * scaled if len(B) == 1 else exact.product(B.T, scaled, kind=arb_mat)
-            matrix[columns[:, None], columns] += block
+            self._allow(len(B.values) * len(columns))
+            matrix[columns[:, None], columns] += cones[group].gram(k, rows, B)
         matrix[pattern.border] = matrix[pattern.border[::-1]] = pattern.border_values
 
         self.steps: list[tuple[int, Indices, Any, Balls]] = []

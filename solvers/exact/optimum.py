@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -53,22 +52,33 @@ def enclose(
     A float64 answer is refined. If that fails, and `search` allows, an interior-point method runs
     in multi-precision arithmetic. The search `ends` at that moment of `time.perf_counter`.
     """
-    max_time = max(ends - time.perf_counter(), 0.0)
+    best = posed.at_zero()
+    with suppress(TimeIsUpError), until(ends):
+        for proved in _enclosures(posed, bits, max(ends - time.perf_counter(), 0.0), search):
+            best |= proved
+            if best.within(bits):
+                break
+            checkpoint()
+        if isinstance(posed, ExactLasso):
+            best = _without_remnants(posed, best, bits)
+    return best
+
+
+def _enclosures(
+    posed: ExactProblem, bits: int, seconds: float, search: bool
+) -> Iterator[Enclosure]:
+    """If time is short, half of it is kept for the exact values of the float answer."""
     first = "interior-point" if isinstance(posed, ExactStep) else "newton"
-    rough, best = run(posed.problem, first, FLOAT_TOLERANCE, max_time=max_time), Enclosure()
+    rough = run(posed.problem, first, FLOAT_TOLERANCE, max_time=seconds / 2)
+    if seconds < math.inf:
+        yield from _of_floats(posed, rough, bits)
     if rough.status != "infeasible":
-        with suppress(TimeIsUpError), until(ends):
-            for visit in _refinements(posed, rough, bits):
-                if (best := best | visit.proved).within(bits):
-                    return best
-                checkpoint()
-    best |= of_floats(posed, rough.x, rough.dual, bits)
-    if search and not best.within(bits):
-        with suppress(TimeIsUpError), until(ends):
-            for visit in central_path(posed, bits, rough.x if _is_usable(rough) else None):
-                best |= visit.proved
-                checkpoint()
-    return _without_remnants(posed, best, bits) if isinstance(posed, ExactLasso) else best
+        yield from (visit.proved for visit in _refinements(posed, rough, bits))
+    if seconds == math.inf:
+        yield from _of_floats(posed, rough, bits)
+    if search:
+        path = central_path(posed, bits, rough.x if _is_usable(rough) else None)
+        yield from (visit.proved for visit in path)
 
 
 def closed(posed: ExactProblem, best: Enclosure) -> Enclosure:
@@ -126,15 +136,17 @@ def central_path(
     return lasso_search.search(posed, 2 * bits, rows)
 
 
-def of_floats(posed: ExactProblem, x: Array, dual: Any, bits: int) -> Enclosure:
+def _of_floats(posed: ExactProblem, rough: Solution, bits: int) -> Iterator[Enclosure]:
     """What a run's own point and dual prove."""
+    x = exact.rationals(rough.x)
     if isinstance(posed, ExactLasso):
-        guess = exact.rationals(np.zeros(posed.shape) if dual is None else dual)
-        return Enclosure(posed.lower(guess, bits), posed.upper(exact.rationals(x), bits))
-    guess = exact.rationals(np.zeros(len(posed.pairs)) if dual is None else dual)
-    M = exact.rationals(x)
-    upper = posed.upper(Factored.of_matrix(M if exact.is_psd(M) else M * 0))
-    return Enclosure(posed.as_ray(guess) or posed.lower(guess, bits), upper)
+        yield Enclosure(upper=posed.upper(x, bits))
+    elif exact.is_psd(x):
+        yield Enclosure(upper=posed.upper(Factored.of_matrix(x)))
+    if rough.dual is not None:
+        guess = exact.rationals(rough.dual)
+        ray = posed.as_ray(guess) if isinstance(posed, ExactStep) else None
+        yield Enclosure(ray or posed.lower(guess, bits))
 
 
 def _is_usable(rough: Solution) -> bool:

@@ -10,6 +10,7 @@ than the last, if the solution is strictly complementary. Otherwise a step gains
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,10 +21,13 @@ import numpy as np
 from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.newton import NewtonSystem as FloatSystem
+from cvxmetric.proof.checker import Conic
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import arb
 from cvxmetric.solvers.conic import central_path
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Balls, arb, midpoints
+from cvxmetric.solvers.exact.arithmetic import Balls, Exact, midpoints
+from cvxmetric.solvers.exact.balanced import Balanced
 from cvxmetric.solvers.exact.cones import CLASSES, Cones, OutsideError
 from cvxmetric.solvers.exact.newton import Change, NewtonSystem, Pattern
 
@@ -31,7 +35,9 @@ FLOAT_GAP = 1e-9  # relative; further on, float64 can no longer centre an iterat
 FLOAT_STEPS = 100
 CENTRING_STEPS = 12
 CENTRED = 1e-3  # the size of a centring step, after which the next would be mostly rounding
-SPARE_BITS = 96
+SPARE_BITS = 64
+ACCURACY = 2.0**-30  # of a Newton step's equations, as a multiple of mu
+MOST_RETRIES = 4  # each with more than twice the spare bits
 HARMLESS = 0.1  # the size, in the cones' own norms, of a step that removes the residuals at once
 LEAST_SIGMA = 0.1  # of a step with a search, so that it also centres
 LONGEST_LEAP = 0.3  # the largest factor on mu for which a full step is tried without a search
@@ -73,6 +79,26 @@ class _Second(NamedTuple):
     kappa: Any
 
 
+def follow(form: Conic, bits: int, from_floats: bool = True) -> Iterator[tuple[Exact, Exact, Any]]:
+    """x, y and their complementarity at each iterate, for a form with an interior on both sides.
+
+    It goes far past `bits`, since a solution much larger than the start shows only late.
+    """
+    balanced = Balanced(form)
+    pattern = Pattern(balanced)
+    path = Path(pattern, start(pattern, from_floats))
+
+    def wanted(here: Iterate) -> Any:
+        return min(here.gap, abs(np.dot(pattern.c, here.x)).mid()) * arb(2) ** -bits
+
+    pattern.round_data()
+    for here in path.follow(wanted):
+        x, y = (np.array(v, dtype=object) for v in (balanced.point(here.x), balanced.dual(here.y)))
+        yield x, y, exact.rational(here.gap) * balanced.value_unit
+        if -exact.log2(here.gap) > 4 * bits + 2 * balanced.spread + 200:
+            return
+
+
 def start(pattern: Pattern, from_floats: bool) -> Iterate:
     """The centre of the cones, or the furthest iterate that float64 can centre."""
     form = pattern.form.rounded
@@ -104,6 +130,7 @@ def _followed_in_floats(form: ConicForm) -> central_path.Iterate | None:
 def _centred_in_floats(here: central_path.Iterate) -> central_path.Iterate:
     """Damped Newton steps to the path of the form itself, which also remove the residuals."""
     form, mu = here.form, here.mu
+    last = math.inf
     for _ in range(CENTRING_STEPS):
         checkpoint()
         system = FloatSystem(form, here.s, here.y)
@@ -116,8 +143,11 @@ def _centred_in_floats(here: central_path.Iterate) -> central_path.Iterate:
             break
         here = replace(here, x=here.x + length * dx, s=here.s + length * ds, y=here.y + length * dy)
         changes = np.append(w, system.scaled(ds))[np.tile(~form.equalities, 2)]
-        if np.linalg.norm(changes) < CENTRED * np.sqrt(mu):
+        size = np.linalg.norm(changes) / np.sqrt(mu)
+        is_noise = last / 2 < size < 1 and length == 1
+        if size < CENTRED or is_noise:
             return replace(here, kappa=mu)
+        last = size
     raise np.linalg.LinAlgError("it cannot be centred")
 
 
@@ -137,7 +167,7 @@ class Path:
 
     def follow(self, wanted_gap: Any) -> Iterator[Iterate]:
         """Each further iterate, until no step can be taken. It does not leap far past this gap."""
-        retries = 2
+        retries = MOST_RETRIES
         while True:
             try:
                 self._step(wanted_gap(self.here))
@@ -146,6 +176,7 @@ class Path:
                     return
                 retries -= 1
                 self.spare_bits = 2 * self.spare_bits + 2 * self.pattern.form.spread
+                self._cones = None
                 continue
             yield self.here
 
@@ -202,6 +233,9 @@ class _Step:
             y[group.rows] = each.y
         sides = [(primal, dual, 0 * y), (None, None, -y), (None, None, self.mu * shadow)]
         self.removal, self.descent, self.centring = system.solve(sides)
+        missed = np.abs(midpoints(pattern.adjoint(self.centring.y) * (np.abs(here.x) + 1)))
+        if not missed.max(initial=0) < self.mu * ACCURACY:
+            raise ZeroDivisionError("the Newton system needs more bits")
         self.value_gap = self._value(Change(here.x, here.s, here.y))
         self.with_tau = _mixed((1, self.removal), (2, self.descent))
         self.slope = self._value(self.with_tau) + self.value_gap - here.kappa

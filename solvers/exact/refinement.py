@@ -18,8 +18,9 @@ from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.hinges import PairHinges
 from cvxmetric.formulations.operators.kernels import row_norms
 from cvxmetric.formulations.operators.psd import whitener
+from cvxmetric.proof.rational import fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep, Factored

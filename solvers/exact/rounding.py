@@ -14,8 +14,9 @@ import numpy as np
 from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.operators.psd import EPSILON
 from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import arb_mat, fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.enclosure import Enclosure
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep, Factored

@@ -11,9 +11,10 @@ import numpy as np
 from cvxmetric.formulations.checks import Array, Indices, Mask
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.proof.rational import arb, fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import rounding, uniqueness
-from cvxmetric.solvers.exact.arithmetic import Exact, arb, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.enclosure import Enclosure
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.optimum import ExactProblem, central_path, enclose, exactly
@@ -156,7 +157,7 @@ def _step_view_gradients(step: ExactStep, M: Exact, lam: Exact) -> list[Array]:
     problem, rows = step.problem, np.flatnonzero(lam != 0)
     (whole, denominator), count = exact.integers(M), len(problem.views)
     images = exact.product(step.differences(rows).reshape(-1, step.d), whole, kind=fmpz_mat)
-    weights = (step.labels * lam)[rows] * exact.fmpq(2, count * denominator * step.denominator)
+    weights = (step.labels * lam)[rows] * fmpq(2, count * denominator * step.denominator)
     pulls = exact.floats(images.reshape(len(rows), count, step.d) * weights[:, None, None])
     return [_on_samples(pulls[:, k], problem.pairs[rows], X) for k, X in enumerate(problem.views)]
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from cvxmetric.formulations.checks import Indices
 from cvxmetric.formulations.hinge.metric_step import MetricStep
+from cvxmetric.proof.deadline import checkpoint
+from cvxmetric.proof.rational import FLOPS_A_PRODUCT, fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.data import given
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.work import refuse_large
@@ -77,6 +79,7 @@ class ExactStep:
 
     def distances(self, point: Factored) -> Exact:
         """<A_p, M> for every pair."""
+        checkpoint(2 * FLOPS_A_PRODUCT * self.samples.size * len(point.core))
         factor, factor_unit = exact.integers(point.factor)
         core, core_unit = exact.integers(point.core)
         mapped = self._stacked * exact.matrix(fmpz_mat, factor)
@@ -94,6 +97,7 @@ class ExactStep:
     def scatter(self, weights: Exact) -> Exact:
         """sum_p w_p A_p."""
         rows = np.flatnonzero(weights != 0)
+        checkpoint(3 * FLOPS_A_PRODUCT * len(rows) * self.samples[0].size * self.d)
         whole, denominator = exact.integers(weights[rows])
         u = self.differences(rows)
         weighted = (u * whole[:, None, None]).reshape(-1, self.d)
@@ -146,6 +150,14 @@ class ExactStep:
             return self.weights * self.similar
         ones = exact.rationals(self.similar.astype(float))
         return ones * _enough(slack, self.scatter(ones))
+
+    def at_zero(self) -> Enclosure:
+        """M = 0 and lam = 0, which need no pass over the data."""
+        hinges = np.maximum(-self.offsets, fmpq(0))
+        zero = Factored.of_factor(np.empty((self.d, 0), dtype=object))
+        upper = Bound(exact.fraction((self.weights * hinges).sum()), zero)
+        lower = Bound(exact.fraction(0), hinges * 0)
+        return Enclosure(lower) if self.hard and hinges.any() else Enclosure(lower, upper)
 
     def trivial(self, bits: int) -> Enclosure:
         """M = 0 with the multipliers that would prove it optimal."""

@@ -9,18 +9,19 @@ from itertools import islice
 import numpy as np
 
 from cvxmetric.formulations.checks import Array, Indices, Mask
+from cvxmetric.proof.rational import fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, arb_mat, fmpq, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
 from cvxmetric.solvers.exact.feasibility import forced_face, onto_constraints
 from cvxmetric.solvers.exact.step import ExactStep, Factored
-from cvxmetric.solvers.exact.step_path import DenseProgram, Interior, central_path
+from cvxmetric.solvers.exact.step_path import DenseProgram, Interior
 from cvxmetric.solvers.exact.work import MOST_WORK, step_work
 from cvxmetric.solvers.linalg import smallest
 
 FIRST_STRENGTH = 40  # bits by which a cap exceeds the multiplier of a pair that is alone
 CLEARLY = 1000  # times the gap: a cost that the path will not get rid of
-LAST_STEPS = 12  # past the wanted gap, in which the dual residual must catch up
+LAST_STEPS = 2  # past the wanted gap, after which the caps are raised
 NEAR = 1e-3  # of the larger threshold: pairs this near theirs start in the working set
 
 
@@ -134,12 +135,8 @@ class _Run:
         self.capped = step.hard | (np.array(caps) < step.weights[first])
         weights = np.where(self.capped, np.array(caps, dtype=object), step.weights[first])
         offsets = np.array([step.offsets[group].sum() for group in self.groups], dtype=object)
-        lengths = (n.bit_length() for n in (*signed.flat, *cost.flat))
-        self.start_bits = 2 * relaxation.strength + 4 * max(lengths) + 4400  # floats' products
-        with exact.precision(self.start_bits):
-            signed = signed * step.labels[first][:, None]
-            parts = map(exact.midpoints, (signed, offsets, weights))
-            self.program = DenseProgram(exact.matrix(arb_mat, cost), *parts)
+        signed = exact.rationals(signed * step.labels[first][:, None]) / 2
+        self.program = DenseProgram(exact.rationals(cost), signed, offsets, weights)
 
     def multipliers(self) -> Exact:
         lam = self.step.weights * (self.step.offsets < 0)  # of the constant hinges
@@ -155,13 +152,15 @@ class _Run:
             zero = Factored.of_factor(self.basis[:, :0])
             return self._misplaced(zero)
         last_steps = LAST_STEPS
-        path = central_path(self.program, self.start_bits)
-        for count, (at, bits) in enumerate(islice(path, 3000 + 2 * self.bits)):
+        from_floats = self.relaxation.strength <= FIRST_STRENGTH  # larger caps are beyond them
+        path = self.program.central_path(self.bits + 4, from_floats)
+        for count, at in enumerate(islice(path, 3000 + 2 * self.bits)):
             self.at = at
-            point = Factored(self.basis, exact.rationals(exact.entries(at.N)) / step.unit)
-            with exact.precision(bits):
-                accuracy, binding = self._progress(at)
+            point = Factored(self.basis, at.N / step.unit)
+            accuracy, binding = self._progress(at)
             self.arrived = accuracy >= self.bits + 2
+            if (self.arrived or binding) and not self.program.is_resolved(at):
+                self.arrived = binding = False
             proved = Enclosure()
             if self.arrived or binding:
                 proved = self._enclosure(point, binding)
@@ -172,14 +171,14 @@ class _Run:
             due = self.arrived or binding or (accuracy > 20 and count % 3 == 0)
             if due and (misplaced := self._misplaced(point)).any():
                 return misplaced
-            last_steps -= self.arrived * (LAST_STEPS // 2 if self.capped.any() else 1)
+            last_steps -= self.arrived and self.capped.any()
             if binding or last_steps <= 0:
                 break
         return nothing
 
     def _progress(self, at: Interior) -> tuple[int, bool]:
         """The bits of the relaxation's optimum found so far, and whether a cap holds it down."""
-        program, gap = self.program, at.complementarity
+        program, gap = self.program, at.gap
         value = -(program.offsets @ at.lam)
         accuracy = exact.log2(value / gap) if value > 0 else 0
         return accuracy, bool((program.weights * at.over)[self.capped].sum() > CLEARLY * gap)

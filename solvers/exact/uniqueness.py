@@ -13,8 +13,9 @@ from scipy import linalg
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.operators.psd import whitener
+from cvxmetric.proof.rational import arb, arb_mat, fmpq, fmpz_mat
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.arithmetic import Exact, arb, arb_mat, fmpz_mat
+from cvxmetric.solvers.exact.arithmetic import Exact
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.step import ExactStep
 
@@ -78,7 +79,7 @@ def _mapped(step: ExactStep, rows: Indices, basis: Exact) -> Exact:
     """These pairs' integer differences times the basis, as pairs x views x columns."""
     whole, unit = exact.integers(basis)
     u = exact.product(step.differences(rows).reshape(-1, step.d), whole, kind=fmpz_mat)
-    return u.reshape(len(rows), step.samples.shape[1], basis.shape[1]) * exact.fmpq(1, unit)
+    return u.reshape(len(rows), step.samples.shape[1], basis.shape[1]) * fmpq(1, unit)
 
 
 def _triangles(u: Any) -> Any:

@@ -12,7 +12,7 @@ from rational_judge import Lasso, Step, pivots
 
 import cvxmetric as cm
 from cvxmetric.proof import checker
-from cvxmetric.solvers.exact import optimum
+from cvxmetric.solvers.exact import arithmetic, optimum
 
 P, L, INF = [[0, 1], [0, 2]], [1, -1], math.inf
 LINE = [[[0], [1], [3]]]  # the similar pair has dist = M, and the other 9 M
@@ -122,6 +122,14 @@ def test_missed_digits_leave_a_true_enclosure_and_a_warning(make_step, monkeypat
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(ticks)))
     with pytest.warns(cm.ConvergenceWarning, match=r"reached 1\d of 10000 digits"):
         assert verified(cm.solve_exactly(step, 10_000, max_time=600), tmp_path).lower <= best.upper
+
+
+def test_no_pass_over_wide_data_starts_once_the_time_is_up(make_step, monkeypatch):
+    step = make_step(d=100, count=20)
+    monkeypatch.setattr(arithmetic, "product", None)
+    with pytest.warns(cm.ConvergenceWarning, match="reached 0 of 30"):
+        proof = cm.solve_exactly(step, max_time=0)
+    assert (proof.lower, proof.upper) == (0, pytest.approx(step.objective(np.zeros((100, 100)))))
 
 
 @pytest.mark.parametrize("name", ["eq3", "eq4", "doublets", "kernels"])
