@@ -231,7 +231,9 @@ class NewtonSystem:
         """(A'R'R A)^-1 right, in the eliminated variables."""
         result = np.zeros(len(right))
         for scaling, k, columns, part in self.variables:
-            result[columns] = part.T @ scaling.unscaled(scaling.preimage(part @ right[columns], k), k)
+            result[columns] = part.T @ scaling.unscaled(
+                scaling.preimage(part @ right[columns], k), k
+            )
         return result
 
 

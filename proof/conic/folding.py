@@ -25,6 +25,16 @@ CONSTANT = -1  # the column of an exact row's constant term
 ExactRow = dict[int, Any]  # a fmpq for each column
 
 
+# The atoms whose value is rational on rationals, as functions of all their inputs' entries
+RATIONAL: dict[str, Callable[..., Any]] = {
+    "reciprocal": lambda x: 1 / x,
+    "abs": abs,
+    "max": lambda *x: max(x),
+    "quad_over_lin": lambda *x: sum(v * v for v in x[:-1]) / x[-1] if any(x[:-1]) else fmpq(0),
+    "huber": lambda x, M: x * x if abs(x) <= M else M * (2 * abs(x) - M),
+}
+
+
 class IrrationalError(ValueError):
     """A constant of the model is not a rational number."""
 
@@ -118,8 +128,9 @@ def exact_rows(
         if step.name == SUM:
             used = is_needed[step.outputs][step.inputs[0]]
             is_needed[step.inputs[1][used]] = is_needed[step.inputs[2][used]] = True
-        elif step.name == "reciprocal":
-            is_needed[step.inputs[0][is_needed[step.outputs]]] = True
+        elif step.name in RATIONAL:
+            for part in step.inputs:
+                is_needed[part[(is_needed & tape.is_constant[: tape.count])[step.outputs]]] = True
     rows: dict[int, ExactRow] = {r: {column: fmpq(1)} for column, r in enumerate(columns.tolist())}
     given = np.flatnonzero(is_needed & ~np.isnan(tape.numbers[: tape.count]))
     numbers, places = np.unique(tape.numbers[given], return_inverse=True)
@@ -137,9 +148,11 @@ def exact_rows(
 
 
 def _run_exactly(step: Step, is_needed: Any, rows: dict[int, ExactRow]) -> None:
-    if step.name == "reciprocal":
-        for divisor, output in zip(step.inputs[0][is_needed], step.outputs[is_needed], strict=True):
-            rows[int(output)] = {CONSTANT: 1 / rows[int(divisor)][CONSTANT]}
+    for line in np.flatnonzero(is_needed) if step.name in RATIONAL else ():
+        if step.outputs[line] not in rows:  # it is no column, so its inputs are constant
+            given = np.concatenate([np.ravel(part[line]) for part in step.inputs]).tolist()
+            value = RATIONAL[step.name](*(rows[k].get(CONSTANT, fmpq(0)) for k in given))
+            rows[int(step.outputs[line])] = {CONSTANT: value}
     if step.name != SUM:
         return
     rows |= {register: {} for register in step.outputs[is_needed].tolist()}

@@ -18,8 +18,8 @@ from cvxmetric.proof.rational import fmpq_mat
 from cvxmetric.proof.verdict import Witnessed
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact import lasso_search, rounding, step_search
-from cvxmetric.solvers.exact.conic import Search, Unbounded
-from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
+from cvxmetric.solvers.exact.conic import enclosures
+from cvxmetric.solvers.exact.enclosure import Enclosure, Unbounded, Visit
 from cvxmetric.solvers.exact.lasso import ExactLasso
 from cvxmetric.solvers.exact.model import ExactModel
 from cvxmetric.solvers.exact.step import ExactStep, Factored
@@ -58,7 +58,7 @@ def _conic_iterates(problem: Any, bits: int) -> Iterator[Iterate]:
             raise
         raise SolverError(f"high-precision cannot take this problem: {error}") from None
     seen = Enclosure()
-    for best in Search(model.form).enclosures(bits):
+    for best in enclosures(model.form, bits):
         if best.lower is seen.lower and best.upper is seen.upper:
             yield lambda: Candidate(None)
             continue

@@ -17,7 +17,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 from cvxmetric.formulations.checks import TooLargeError
 from cvxmetric.proof.checker import Conic
@@ -26,7 +26,8 @@ from cvxmetric.proof.deadline import TimeIsUpError, until
 from cvxmetric.proof.rational import arb, fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.balanced import Balanced
-from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
+from cvxmetric.solvers.exact.dualised import Dualised, unknowns
+from cvxmetric.solvers.exact.enclosure import Bound, Enclosure, Unbounded
 from cvxmetric.solvers.exact.equations import Equations, transposed
 from cvxmetric.solvers.exact.faces import Face, Side, Sight, Vector, recognised, simplified
 from cvxmetric.solvers.exact.newton import Pattern
@@ -46,18 +47,40 @@ SIMPLE_BITS = (6, 20)  # to which the free entries on a face are cut, if it stay
 TINY_WORK = 3e5  # a step then takes a few hundredths of a second
 
 
-class Unbounded(NamedTuple):
-    point: Vector
-    ray: Vector
-
-
 def enclose(form: Conic, bits: int, deadline: float = math.inf) -> Enclosure:
     """Bounds that agree to 2^-bits if that can be reached, and true ones in any case."""
     best = Enclosure()
     with suppress(TimeIsUpError), until(deadline):
-        for best in Search(form).enclosures(bits, is_hurried=deadline < math.inf):  # noqa: B007
-            pass
+        for found in enclosures(form, bits, is_hurried=deadline < math.inf):
+            best = found
     return best
+
+
+def enclosures(form: Conic, bits: int, is_hurried: bool = False) -> Iterator[Enclosure]:
+    """Those of `Search`, on the form or on its dual."""
+    dual = Dualised(form)
+    if not dual.is_smaller:
+        yield from Search(form).enclosures(bits, is_hurried)
+        return
+    best = seen = Enclosure()
+    for found in Search(dual.form()).enclosures(bits, is_hurried):
+        if found.upper is not seen.upper and found.upper.witness is not None:
+            best |= dual.dual(found.upper)
+        if found.lower is not seen.lower and found.lower.witness is not None:
+            point = dual.point(found.lower.witness, is_ray=found.infeasible)
+            if point and found.infeasible:  # a ray counts only with a feasible point
+                best = _along(form, point.witness, bits)
+            elif point:
+                best |= Enclosure(upper=point)
+        seen = found
+        yield best
+
+
+def _along(form: Conic, ray: Vector, bits: int) -> Enclosure:
+    *_, found = enclosures(form._replace(cost=[fmpq(0)] * len(form.cost)), bits)
+    if found.upper.witness is None:
+        return found if found.infeasible else Enclosure()
+    return Enclosure(upper=Bound(-math.inf, Unbounded(found.upper.witness, ray)))
 
 
 class _Run:
@@ -133,7 +156,7 @@ class Search:
         self.form = form
         self.reductions = reductions  # that led to this form, of which only the points then matter
         self._reduced: set[bool] = set()
-        refuse_many_unknowns(len(form.cost) + sum(cone.kind == "zero" for cone in form.cones))
+        refuse_many_unknowns(unknowns(form))
         self.pattern = Pattern(Balanced(form))
         self.work = self.pattern.work
         refuse_long_steps(self.work)
@@ -151,6 +174,11 @@ class Search:
             if is_hurried and not run.here.is_ray:
                 self._project(run)
                 yield self.best
+            if run.here.is_ray:  # one that is well inside its cones needs no more digits
+                self._rays(run, is_early=True)
+                yield self.best
+            if self.best.within(bits):
+                return
             for _ in self._rounds(run, bits, is_hurried):
                 yield self.best
             if self.best.within(bits) or len(run.gaps) >= PATIENCE or not run.has_ended:
@@ -170,7 +198,8 @@ class Search:
                         return
             was = self.best
             if run.here.is_ray:
-                yield from self._rays(run)
+                self._rays(run)
+                yield
             else:
                 yield from self._optima(run, bits)
             if self.best.lower.value == self.best.upper.value or run.has_ended:
@@ -269,13 +298,14 @@ class Search:
             return True
         return False
 
-    def _rays(self, run: _Run) -> Iterator[None]:
-        if not self._conflict(run) and (inner := self.inner(self.points)):
+    def _rays(self, run: _Run, is_early: bool = False) -> None:
+        if self._conflict(run):
+            return
+        _, ray = next(run.on_faces(Side(self.form, False, of_rays=True)), (None, None))
+        if (ray or not is_early) and (inner := self.inner(self.points)):
             self._offer(self.points, inner[1])
-            for _, ray in run.on_faces(Side(self.form, False, of_rays=True)):
+            if ray:
                 self._unbounded(inner[1].witness, ray.witness)
-                break
-        yield
 
     def _unbounded(self, point: Vector, ray: Vector) -> None:
         self.best = Enclosure(upper=Bound(-math.inf, Unbounded(point, ray)))

@@ -15,6 +15,13 @@ class Bound(NamedTuple):
     witness: Any = None
 
 
+class Unbounded(NamedTuple):
+    """The witness of an upper bound of minus infinity."""
+
+    point: Any
+    ray: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Enclosure:
     lower: Bound = field(default=Bound(-math.inf))

@@ -127,7 +127,7 @@ class Side:
             part = _face(cone, own, self.is_dual, sight.floors[start], sight.tolerance)
             if part is None and must_be_whole:
                 return None
-            parts.append((start, part or _whole(cone, self.is_dual)))
+            parts.append((start, part or whole_cone(cone, self.is_dual)))
             for factors in parts[-1][1].vanishing:
                 row, constant = self._combined(start, factors)
                 rows.append(row)
@@ -186,7 +186,7 @@ def recognised(number: Any, tolerance: Any) -> Any:
     return found if CONVINCING * found.q**2 * tolerance < 1 else None
 
 
-def _whole(cone: Cone, is_dual: bool) -> Part:
+def whole_cone(cone: Cone, is_dual: bool) -> Part:
     """A dual cone is the cone itself after a change of coordinates."""
     rows: list[Row] = [{k: 1} for k in range(cone.size)]
     if cone.kind == "zero":
@@ -203,7 +203,7 @@ def _whole(cone: Cone, is_dual: bool) -> Part:
 
 def _face(cone: Cone, v: Vector, is_dual: bool, floor: Any, tolerance: Any) -> Part | None:
     """None if it is not recognised."""
-    whole = _whole(cone, is_dual)
+    whole = whole_cone(cone, is_dual)
     if cone.kind != "zero" and max(map(abs, v)) <= floor:
         return Part([{k: 1} for k in range(cone.size)], HALF_LINE, [])
     if cone.kind in ("zero", "nonnegative"):

@@ -23,6 +23,7 @@ from cvxmetric.proof.rational import fmpq
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.conic import Search, enclose
 from cvxmetric.solvers.exact.data import READINGS
+from cvxmetric.solvers.exact.dualised import Dualised
 from cvxmetric.solvers.exact.enclosure import Bound, Enclosure
 from cvxmetric.solvers.exact.faces import Side, Vector
 from cvxmetric.solvers.exact.work import refuse_large_form
@@ -128,6 +129,8 @@ class ExactModel:
             return None
         y = self.conic.by_row(dual)
         if self.program is not self.conic.program or np.isnan(y).any():
+            return None
+        if Dualised(self.form).is_smaller:  # a solve is then cheaper than a search for the inside
             return None
         search = Search(self.form)
         search.move_inside(search.duals, exact.rationals(y).tolist(), 2 * ANSWER_BITS)

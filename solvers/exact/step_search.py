@@ -16,7 +16,7 @@ from cvxmetric.solvers.exact.enclosure import Enclosure, Visit
 from cvxmetric.solvers.exact.feasibility import forced_face, onto_constraints
 from cvxmetric.solvers.exact.step import ExactStep, Factored
 from cvxmetric.solvers.exact.step_path import DenseProgram, Interior
-from cvxmetric.solvers.exact.work import MOST_WORK, step_work
+from cvxmetric.solvers.exact.work import MOST_UNKNOWNS, MOST_WORK, step_work
 from cvxmetric.solvers.linalg import smallest
 
 FIRST_STRENGTH = 40  # bits by which a cap exceeds the multiplier of a pair that is alone
@@ -76,7 +76,8 @@ def _rounds(
     strongest, faces = 16 * bits + 4000, set()
     while not best.within(bits) and relaxation.strength <= strongest:
         count = int(relaxation.rows.sum())
-        if step_work(relaxation.basis.shape[1], step.samples.shape[1], count) > MOST_WORK:
+        work = step_work(relaxation.basis.shape[1], step.samples.shape[1], count)
+        if work > MOST_WORK or count > MOST_UNKNOWNS:
             break
         run = _Run(step, relaxation, bits, best)
         misplaced = yield from run.follow()

@@ -71,7 +71,6 @@ def refuse_large_form(problem: Any, form: ConicForm | None = None, entries: int 
         widest = side_of(int(form.sizes[form.kinds == Kind.SEMIDEFINITE].max(initial=0)))
         sizes = [
             ("the number of coefficients", form.A.nnz + len(form.b), MOST_COEFFICIENTS),
-            ("columns + equalities", len(form.c) + int(form.equalities.sum()), MOST_UNKNOWNS),
             ("a PSD cone's side", widest, WIDEST_CONE),
         ]
     _refuse(repr(problem) if isinstance(problem, Problem) else "the model", sizes)

@@ -11,9 +11,8 @@ import numpy as np
 
 from cvxmetric.proof import checker
 from cvxmetric.solvers.exact import arithmetic as exact
-from cvxmetric.solvers.exact.conic import Unbounded
 from cvxmetric.solvers.exact.data import given
-from cvxmetric.solvers.exact.enclosure import Enclosure
+from cvxmetric.solvers.exact.enclosure import Enclosure, Unbounded
 from cvxmetric.solvers.exact.model import ExactModel
 from cvxmetric.solvers.exact.work import is_plain
 

@@ -18,9 +18,12 @@ from planted import KINDS, planted
 
 import cvxmetric as cm
 from cvxmetric.proof import checker, rational
+from cvxmetric.solvers.exact.dualised import Dualised
+from cvxmetric.solvers.exact.model import ExactModel
 
 INF = math.inf
 ILL_POSED = ("weakly infeasible", "duality gap", "not attained")
+ZERO_ROW = np.array([[1, 2], [0, 0]])
 DIGITS = Context(80)
 
 x, y, v = cp.Variable(name="x"), cp.Variable(name="y"), cp.Variable(2, name="v")
@@ -58,6 +61,8 @@ RATIONAL = {
     "quad_form": (lambda: minimum(cp.quad_form(v, np.eye(2) + 1) + v[0]), Fraction(-1, 6)),
     "a norm": (lambda: minimum(cp.norm(v), v >= [3, 4]), 5),
     "exp": (lambda: minimum(cp.exp(x) - x), 1),
+    "constant atoms": (lambda: minimum(cp.sum(cp.huber(cp.pos(ZERO_ROW @ v + 3), 2))), 8),
+    "a constant square": (lambda: minimum(cp.sum(cp.square(cp.abs(ZERO_ROW @ v - 3)))), 9),
     "far apart": (lambda: minimum(x, 2.0**-400 * x >= 2.0**300 * y, y >= 1), 2**700),
     "Hermitian": (lambda: minimum(cp.lambda_max(x * np.array([[0, 1j], [-1j, 0]])), x >= 2), 2),
 }
@@ -130,6 +135,22 @@ def test_an_irrational_optimum_without_an_interior():
     proof = checked(cm.solve_exactly(model))
     assert 3 * (1 - proof.upper) ** 2 < 1 < 3 * (1 - proof.lower) ** 2  # 1 - 1 / sqrt 3
     assert proof.digits >= 30
+
+
+def test_a_wide_matrix_variable_is_solved_through_its_dual():
+    side = 15
+    cycle = checked(cm.solve_exactly(models.lovasz(side, [(k, k - 1) for k in range(side)])))
+    cosine = math.cos(math.pi / side)
+    assert float(cycle.lower) == pytest.approx(side * cosine / (1 + cosine), rel=1e-14)
+    assert cycle.digits >= 30
+
+    X = cp.Variable((side, side), symmetric=True)
+    cone = 2 * X >> np.eye(side)
+    model = minimum(cp.trace(X) + cp.exp(x) - x + cp.abs(y), cone, X[0, 1] == 1 + y, y <= 0.5)
+    assert Dualised(ExactModel(model, "float").form).is_smaller
+    assert checked(cm.solve_exactly(model)).value == Fraction(side, 2) + 2
+    assert checked(cm.solve_exactly(minimum(X[0, 1], cone, cp.trace(X) <= 1))).infeasible
+    assert checked(cm.solve_exactly(minimum(X[0, 1], cone, X[2, 2] == 1))).unbounded
 
 
 SLOW = ("ITML", "MKE", "Huber", "logistic", "HMML", "LDML", "PMML")
