@@ -30,6 +30,7 @@ from cvxmetric.solvers.linalg import definite_solver, joined, split_like
 
 ROWS_AN_UNKNOWN = 8  # in a sampled Hessian, whose eigenvalues are then right within a factor of 2.5
 LEAST_ROWS = 400  # fewer would save nothing
+UNKNOWNS_A_ROW = 4  # with more, factorised models made MKE three times slower
 LARGEST_MODEL = 1 << 25  # entries of a Jacobian or a Hessian: 256 MiB
 USUAL_STEPS = 10  # of a descent without a factorised model, so that one may cost as much
 # Added to |S|, in its own unit, as rotations of F have no curvature. A rough model needs more.
@@ -116,7 +117,9 @@ class Curvature:
         self.flops = at.flops + count * (row_flops + unknowns * order) + order**3 / 2
         self.flops += sum(4 * CALL_FLOPS + 5 * EIGH_FLOPS * len(F) ** 3 for F in at.factors)
         self.flops += len(self.jacobians) * unknowns * side**2 * (2 * MEMORY_FLOPS + 8 * side)
-        if max(count, order) * unknowns > LARGEST_MODEL:
+        # Where few hinges hold many unknowns, a Newton step runs into kinks that it cannot see.
+        is_blind = self.by_hinges and unknowns > UNKNOWNS_A_ROW * max(count, LEAST_ROWS // 4)
+        if is_blind or max(count, order) * unknowns > LARGEST_MODEL:
             self.flops = math.inf
 
     @cached_property
