@@ -1,6 +1,7 @@
 """One clock and one judgement for every solver. Time passes only when a test moves it."""
 
 import math
+import os
 import time
 from dataclasses import replace
 
@@ -22,7 +23,9 @@ TICK = 1 / 64  # sums of it are exact
 def clocks(monkeypatch):
     now = {"wall": 0.0, "cpu": 0.0}
     monkeypatch.setattr(time, "perf_counter", lambda: now["wall"])
-    monkeypatch.setattr(time, "process_time", lambda: now["cpu"])
+    # Half of the CPU time is that of a program which the solver has started.
+    monkeypatch.setattr(time, "process_time", lambda: now["cpu"] / 2)
+    monkeypatch.setattr(os, "times", lambda: os.times_result((0, 0, now["cpu"] / 2, 0, 0)))
     evaluate = cm.GroupLasso.evaluate
 
     def slow(self, *arguments):
