@@ -70,7 +70,7 @@ def exact_data(program):
 
 
 def meeting(equations, right, proposal):
-    """The proposal's vector after the least weighted change that meets its independent equations."""
+    """The proposal's vector after the least weighted change that meets its chosen equations."""
     start = matrix(proposal.vector[:, None]) + matrix(proposal.correction[:, None])
     chosen = proposal.equations.independent.tolist()
     if not chosen:
@@ -114,7 +114,7 @@ def proved_bound(checks, proposal, cost_factor=1):
 
 
 def feasible_value(checks, proposal):
-    """The objective of an exact point of a linear model near the proposal, which must be feasible."""
+    """The objective of an exact point near the proposal. It asserts that the point is feasible."""
     program = checks.program
     A, b, c, offset = exact_data(program)
     x = meeting(A, -b, proposal)

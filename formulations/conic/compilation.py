@@ -26,7 +26,7 @@ MOST_SHOWN = 100  # entries of a constant: CVXPY takes long to print a larger on
 
 
 def compiled(problem: cp.Problem) -> ConicProblem:
-    """A model is convex if it follows the kernel's rules or CVXPY's. No bound rests on the latter."""
+    """A model is convex by the kernel's rules or by CVXPY's. No bound rests on the latter."""
     _refuse_unfit(problem)
     try:
         ours = _Writer(problem, Expressions).problem()
@@ -158,7 +158,7 @@ class _Writer:
         definite, imaginary = {}, {}
         for name, variable in named.items():
             real, signed = entries[name]
-            registers = real
+            registers: Any = real
             if variable.is_complex():
                 imaginary[name] = np.sign(signed) * (np.abs(signed) - first + 1)
                 flipped = np.where(signed < 0, tape.negative(np.abs(signed)), signed)
@@ -182,7 +182,7 @@ class _Writer:
         for end in variable.bounds if attributes["bounds"] is not None else (-np.inf, np.inf):
             if isinstance(end, cp.Expression) and not isinstance(end, cp.Constant | cp.Parameter):
                 raise ValueError(f"write the bounds of {variable.name()} as constraints")
-            value = getattr(end, "value", end)
+            value: Any = getattr(end, "value", end)
             ends.append(
                 np.broadcast_to(
                     value.toarray() if sparse.issparse(value) else value, variable.shape
@@ -230,7 +230,7 @@ class _Writer:
         sides = (-1, 1) if len(constraint.args) > 1 else ()
         for sign, side, registers in zip(sides, constraint.args, (smaller, larger), strict=False):
             if self.tape.is_constant[registers].all():  # a bound of infinity says 1 >= 0 or -1 >= 0
-                value = self.tape.numbers[registers]
+                value: Any = self.tape.numbers[registers]
                 if np.isnan(value).any() and side.is_constant():
                     value = side.value
                 value = sign * (value.toarray() if sparse.issparse(value) else value)

@@ -187,7 +187,7 @@ class Expressions:
             case "Sum":
                 return self.linear(tape.total, last_axis(first, node.axis))
             case "Trace":
-                return self.linear(tape.total, np.diagonal(first, axis1=-2, axis2=-1))
+                return self.linear(tape.total, np.diagonal(np.asarray(first), 0, -2, -1))
             case "cumsum":
                 return self.linear(partial(self.along, functions.cumsum, node.axis), first)
             case "DivExpression":

@@ -69,7 +69,7 @@ class Factorisation:
         if len(self.rest):
             part = matrix[self.rest][:, self.rest]
             shifts = sparse.diags_array(regularisation[self.rest])
-            self.inner = None if pivoting else _without_pivoting(part + shifts)
+            self.inner: Any = None if pivoting else _without_pivoting(part + shifts)
             self.is_regularised = self.inner is not None
             self.inner = self.inner or _sparse_lu(part)
             self._eliminate(schur)

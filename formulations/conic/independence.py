@@ -59,7 +59,7 @@ def systems(matrix: BallMatrix, weights: Array) -> Iterator[System]:
         if is_long.any() and len(system.proposal.implied):
             system = _by_gram(matrix, weights)
         yield system
-    height, width = matrix.shape[0], np.count_nonzero(counts)
+    height, width = matrix.shape[0], int(np.count_nonzero(counts))
     if 0 < 4 * height * width * min(height, width) <= QR_FLOPS:
         with suppress(np.linalg.LinAlgError):
             yield _by_qr(matrix, weights)

@@ -103,7 +103,8 @@ def _exact_squares(tape: Tape, x: Indices, P: sparse.csr_array) -> Indices | Non
     rows, mirrored = (rows_of(M, np.zeros(len(x))) for M in (P, P.T.tocsr()))
     for row, other in zip(rows, mirrored, strict=True):
         row.update({k: (row.get(k, 0) + other.get(k, 0)) / 2 for k in row.keys() | other.keys()})
-    pivots, entries, operations = [], [], 0
+    pivots: list[Any] = []
+    entries, operations = [], 0
     for k in np.argsort(lengths, kind="stable").tolist():
         row = {j: value for j, value in rows[k].items() if value}
         if not row:

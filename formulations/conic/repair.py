@@ -103,7 +103,7 @@ class Repair:
         y = y / (np.abs(y / form.units[0]).max(initial=0.0) or 1.0)
         if not form.b @ (y * is_kept) < 0:
             return None
-        budget = 0.1 * abs(form.b @ y)
+        budget = 0.1 * abs(float(form.b @ y))
         duals = self._duals(form, y, np.abs(form.b), budget, math.inf, is_kept)
         return next((found for found in duals if self.checks.refutes(found.witness)), None)
 
@@ -119,6 +119,15 @@ class Repair:
             if found is not None:
                 proof, is_kept = found, fewer
         return proof
+
+    @quietly
+    def just_inside(self, y: Array) -> Proposal:
+        """y in the dual cone, with its residual left as it is."""
+        form = self.form
+        typical = typical_size(form.c * form.units[1], y / form.units[0])
+        margins = _margins(form, y, typical, np.ones(len(y)), 0.0, dual=True)
+        inside = form.moved_inside(y, TYPICAL_SHARE * typical, margins, dual=True)
+        return Proposal(inside, 0 * y, NO_EQUATIONS)
 
     def _in_bases(self, y: Array) -> Array:
         return faces.changed(self.form, y, self.bases, dual=True, back=False)
@@ -198,7 +207,7 @@ class Repair:
     def _charged(
         self, form: ConicForm, y: Array, budget: float, cutoff: float, in_all: bool = False
     ) -> tuple[Array, Array]:
-        """The columns whose residuals their bounds can pay for, and y without those bounds' rows."""
+        """y without the rows of some bounds, and the columns whose residuals those can pay for."""
         ranges, bounds = self.checks.ranges(cutoff), y * self._is_bound
         reduced = form.c - form.transposed @ (y - bounds)
         error = 8 * UNIT * (np.abs(form.c) + abs(form.transposed) @ np.abs(y - bounds))
@@ -218,7 +227,7 @@ class Repair:
         return y - bounds * is_charged[owners], is_charged
 
     def _dual_weights(self, y: Array, typical: float, is_vague: bool) -> Array:
-        """Where the data has radii, no correction removes the residual, so small entries need care."""
+        """Where the data has radii, some residual always remains, so small entries need care."""
         form = self.form
         units = form.units[0] * typical
         depths = np.where(self.program.is_linear, np.abs(y) / units, 1e-6)
@@ -248,7 +257,7 @@ class Repair:
 
     @cached_property
     def _constraints(self) -> Face:
-        """The kernel evaluates the objective's atoms itself, so a point need not meet their cones."""
+        """The kernel evaluates the objective's atoms, so a point need not meet their cones."""
         program, form = self.program, self.form
         is_stated = np.isin(program.rows.registers, program.model.registers)
         is_stated |= form.equalities & program.is_affine
@@ -283,7 +292,7 @@ class Repair:
         large = faces.support(form, np.abs(s * form.units[0]) > VANISHING, dual=False)
         prices = form.units[0] * np.abs(form.c * form.units[1]).max()
         for kept in (large, None):
-            budget = 0.1 * abs(form.c @ direction)
+            budget = 0.1 * abs(float(form.c @ direction))
             for inside in _projections(form, direction, s, 1.0, prices, budget, kept, dual=False):
                 x = np.where(np.abs(inside.vector / form.units[1]) > NOISE, inside.vector, 0.0)
                 for proposal in self._points(

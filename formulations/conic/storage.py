@@ -47,7 +47,7 @@ def stored_model(model: Model) -> dict[str, Any]:
     }
 
 
-def loaded_tape(stored: dict[str, Any], variables: int, owners: int) -> tuple[Tape, Indices, int]:
+def loaded_tape(stored: dict[str, Any], variables: int, owners: int) -> tuple[Tape, Indices, Any]:
     """The tape, its variables and its objective. The variables follow the first constants."""
     count = int(stored["registers"])
     outputs = sum(np.size(step["outputs"]) for step in stored["steps"])
@@ -150,7 +150,7 @@ def write_form(
 def version_2_tape(
     stored: dict[str, Any], variables: int, owners: Any
 ) -> tuple[Tape, Indices, Indices, list[Deficit]]:
-    """Version 2 held a conic form in the variables and the atoms' values, and each atom's inputs."""
+    """Version 2 held a conic form in the variables and atoms' values, and each atom's inputs."""
     outer, tape = ConicForm.from_arguments(**stored["outer"]), Tape()
     if variables > len(outer.c) or np.size(owners) != len(outer.b):
         raise ValueError("damaged: its parts do not fit together")

@@ -4,8 +4,9 @@ From below: take any y in the dual cone, and let r = c - A'y. For every feasible
 
     c'x + offset  >=  c'z + offset - (A z + b)'y + r'(x - z).
 
-With z near the optimum, these terms do not cancel. Some entries of r are made exactly zero, by a small change in y that is proved to exist. The others
-are charged to their columns' bounds (Neumaier and Shcherbina, 2004).
+With z near the optimum, these terms do not cancel. Some entries of r are made exactly zero, by a
+small change in y that is proved to exist. The others are charged to their columns' bounds (Neumaier
+and Shcherbina, 2004).
 
 From above: a point that meets the equalities exactly is proved to exist in a small box, and the
 model's own atoms are evaluated over that box (Jansson, Chaykin and Keil, 2007).
@@ -83,7 +84,7 @@ class Bounds:
         key = b"".join(b"%d:" % first + V.tobytes() for first, V in bases.items())
         if key and key != self._in_bases[0]:
             program = self.program.in_bases(bases)
-            self._in_bases = key, program and Bounds(program)
+            self._in_bases = key, None if program is None else Bounds(program)
         return self._in_bases[1] if key else self
 
     @cached_property
@@ -104,6 +105,13 @@ class Bounds:
             value = checks._dual_value(dual, self.ranges(dual.cutoff), has_cost=True)
             self._lowers[dual] = min(value, dual.cutoff)
         return self._lowers[dual]
+
+    @quietly
+    def lower_within(self, dual: Proposal, size: float) -> float:
+        """A bound for the feasible points at which no variable or atom is larger than this size."""
+        known = self.ranges()
+        box = Range(np.maximum(known.lower, -size), np.minimum(known.upper, size))
+        return -math.inf if dual.bases else self._dual_value(dual, box, has_cost=True)
 
     @quietly
     def refutes(self, dual: Proposal) -> bool:
@@ -137,7 +145,7 @@ class Bounds:
         return float(bound.lower) if np.isfinite(bound.lower) else refused
 
     def _columns_follow(self, equations: Equations, y: Ball, cost: Ball) -> bool:
-        """Whether the implied columns, on the rows in use and with their cost, depend on the support."""
+        """Whether the implied columns and their cost depend on the support, in the rows in use."""
         if not len(equations.implied):
             return True
         rows = np.flatnonzero(~y.is_zero | (equations.weights > 0))

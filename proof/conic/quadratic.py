@@ -22,7 +22,7 @@ from cvxmetric.proof.sparse import BallMatrix, magnified
 
 @quietly
 def deficits(P: BallMatrix, F: sparse.csr_array) -> Array:
-    """An e >= 0 for which P - F'F + diag(e) is diagonally dominant once scaled, so PSD (lemma 6)."""
+    """An e >= 0 that makes P - F'F + diag(e) diagonally dominant once scaled, so PSD (lemma 6)."""
     scale = np.sqrt(np.abs(P.mid.diagonal()))
     scale[scale == 0] = scale.max() or 1.0
     terms = int(np.bincount(F.indices).max(initial=0))

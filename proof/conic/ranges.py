@@ -116,7 +116,7 @@ class _Entries:
         terms = np.fmax(np.fmax(ends[0], ends[1]), np.fmax(ends[2], ends[3]))
         is_unbounded = ~(np.abs(terms) < HUGE)
         terms[is_unbounded] = 0
-        constants = self.constants.signed(sign).upper
+        constants = (self.constants if sign > 0 else -self.constants).upper
         # Products, their sum, and the subtraction of one of them (lemma 2).
         rises = np.maximum(sign * self.low, sign * self.high) > 0
         falls = np.minimum(sign * self.low, sign * self.high) < 0

@@ -68,7 +68,7 @@ class ConicInteriorPoint(Solver):
 
 
 def _along_the_path(offers: Offers, run: Progress) -> Iterator[Iterate]:
-    """The last iterates are the most accurate. Earlier ones are deeper inside, so easier to prove."""
+    """The last iterates are the most accurate, but earlier ones are easier to prove."""
     problem, wanted, is_offered = offers.problem, MARGIN * offers.tol, False
     earlier: dict[float, PathIterate] = {}
     for error in run.until(FINEST):
@@ -136,7 +136,7 @@ def _phase_one(form: ConicForm) -> ConicForm:
 
 
 def _on_a_face(offers: Offers, dual: bool) -> Iterator[Iterate]:
-    """With b = 0 the path ends inside the smallest face of the duals, and with c = 0 of the points."""
+    """With b = 0 the path ends inside the duals' smallest face, and with c = 0 the points'."""
     whole = offers.repair
     repair, is_kept = whole, np.ones(len(whole.form.b), dtype=bool)
     for _ in range(MOST_REDUCTIONS):

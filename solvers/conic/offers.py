@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,10 +14,12 @@ from cvxmetric.formulations.checks import Array
 from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.conic.repair import NO_EQUATIONS
 from cvxmetric.proof.conic.bounds import Proposal
+from cvxmetric.proof.conic.program import Program
 from cvxmetric.proof.verdict import Witnessed
 from cvxmetric.solvers.solver import Candidate
 
 MARGIN_SHARE = 0.02  # of the tolerance, that each side's margins may cost
+FEW_BITS = 24  # of an exact search that is made only for a feasible point
 GRID = 2.0**-8  # without an interior, an answer has only about three right digits
 
 INDEFINITE = (
@@ -27,14 +31,16 @@ NO_POINT = (
     "interior, so write those that can only hold tightly as equalities"
 )
 UNPROVED_RAY = (
-    "a point is proved feasible, but no bound can be proved: the objective seems to improve without "
-    "limit along a direction that rounding hides; bound the variables"
+    "a point is proved feasible, but no bound can be proved: the objective seems to improve "
+    "without limit along a direction that rounding hides; bound the variables"
 )
 NO_BOUND = (
     "a point is proved feasible, but no bound can be proved: the optimum may not be attained, or "
     "the objective may be nearly flat, as along a rounded copy of a column; bound the variables"
 )
 SHORT = "both bounds are proved, but float64 brings them no nearer on this problem"
+
+_FEASIBLE: WeakKeyDictionary[Program, bool] = WeakKeyDictionary()
 
 
 class Offers:
@@ -44,6 +50,7 @@ class Offers:
         self.problem, self.tol, self.repair = problem, tol, problem._repair
         self.lower, self.upper = -math.inf, math.inf  # of the conic form
         self.cutoff: float | None = None
+        self.last: tuple[Array, Array] | None = None  # the last answer
 
     def budget(self, value: float) -> float:
         return MARGIN_SHARE * self.tol * self.unit(value)
@@ -57,7 +64,7 @@ class Offers:
         """The point and then the dual."""
         if not np.isfinite(x).all() or not np.isfinite(y).all():
             return
-        form = self.problem.form
+        form, self.last = self.problem.form, (x, y)
         value = form.c @ x + form.offset
         is_tight = self.upper <= value + 2 * self.budget(value)
         point = Candidate(None) if is_tight else self.point(x, y)
@@ -70,7 +77,10 @@ class Offers:
         point = self.problem.variables.at(x)
         if proposal is None:
             return Candidate(point, steps=0)
-        self.upper = min(self.upper, self.repair.checks.upper(proposal).value)
+        ceiling = self.repair.checks.upper(proposal)
+        if ceiling.to_rounding and _is_found_feasible(self.problem):
+            return Candidate(point, steps=0)
+        self.upper = min(self.upper, ceiling.value)
         return Candidate(Witnessed(point, proposal), steps=0)
 
     def dual(self, y: Array, x: Array, **face: Array) -> Witnessed | None:
@@ -116,8 +126,39 @@ class Offers:
         if self.upper == math.inf:
             return NO_POINT
         if self.lower == -math.inf:
-            return UNPROVED_RAY if seems_unbounded else NO_BOUND
+            return UNPROVED_RAY if seems_unbounded else NO_BOUND + self._local_bound()
         return SHORT
+
+    def _local_bound(self) -> str:
+        """What a dual proves even with its residual."""
+        if self.last is None or self.problem.variables.is_logarithmic:
+            return ""
+        x, y = self.last
+        size = 10.0 ** math.ceil(math.log10(2 * np.abs(x).max() or 1.0))
+        bound = self.repair.checks.lower_within(self.repair.just_inside(y), size)
+        if bound == -math.inf:
+            return ""
+        # Printing rounds, so the figure is first moved outwards by more than that.
+        bound -= 1e-8 * abs(bound)
+        side = f"above {-bound:.9g}" if self.problem.maximised else f"below {bound:.9g}"
+        return f". No feasible point with variables and atoms up to {size:g} in size lies {side}"
+
+
+def _is_found_feasible(problem: ConicProblem) -> bool:
+    """Whether exact arithmetic finds a feasible point, which is tried on small models.
+
+    Such a model must not pass to rounding, since a chain of rows can magnify a rounding at will.
+    """
+    # That package builds on this one.
+    from cvxmetric.solvers.exact.conic import Search
+    from cvxmetric.solvers.exact.model import ExactModel
+    from cvxmetric.solvers.exact.work import is_small
+
+    if problem.program not in _FEASIBLE and is_small(problem):
+        with suppress(ValueError):  # the exact form is too large after all
+            enclosures = Search(ExactModel(problem, "float").form).enclosures(FEW_BITS)
+            _FEASIBLE[problem.program] = any(e.upper.witness is not None for e in enclosures)
+    return _FEASIBLE.get(problem.program, False)
 
 
 def _shortened(v: Array) -> Array:

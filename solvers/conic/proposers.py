@@ -198,7 +198,8 @@ class Highs(_Proposer):
     def iterates(self, problem: ConicProblem, request: Request) -> Generator[Iterate, None, str]:
         import highspy
 
-        form, highs = problem.form, highspy.Highs()
+        form = problem.form
+        highs: Any = highspy.Highs()  # its annotations lack `getDualRay`
         options = {
             "output_flag": False,
             "small_matrix_value": 1e-12,  # the least that it takes

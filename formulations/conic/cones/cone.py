@@ -45,7 +45,7 @@ class Cone(ABC):
         """For each cone, the t at which v + t direction is on the boundary; negative inside."""
 
     def from_cvxpy(self, value: Any) -> Array:
-        """The multipliers in the `dual_value` of the constraint that is declared for these cones."""
+        """The multipliers in the `dual_value` of the constraint declared for these cones."""
         parts = value if isinstance(value, list) else [value]
         return np.hstack([np.reshape(part, (len(self.rows), -1)) for part in parts])
 

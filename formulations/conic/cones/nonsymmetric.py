@@ -63,7 +63,7 @@ class Exponential(Nonsymmetric):
         return np.tile([-1.051383, 0.556409, 1.258967], (len(self.rows), 1))  # its own gradient
 
     def inward(self, v: Array, floor: Array, dual: bool) -> Array:
-        """The floor is along the centre. The rest raises the last row, and the one in the exponent."""
+        """The floor is along the centre. The rest raises the last row and the exponent's."""
         own = np.abs(v) * ([0, 1, 1] if dual else [-1, 0, 1])
         return self.centre() * floor + own
 

@@ -121,11 +121,19 @@ def test_a_problem_with_no_bound_says_so():
     assert solution.status == "optimal" or "no bound can be proved" in solution.message
 
 
+def test_without_a_bound_the_message_gives_one_for_points_up_to_a_size():
+    A, x = np.random.default_rng(0).normal(size=(9, 3)), cp.Variable(3)
+    copied = np.column_stack([A[:, :2], 0.3 * A[:, 0] + A[:, 1]])
+    solution = run(cp.Problem(cp.Minimize(cp.norm1(copied @ x - A[:, 2]))), "interior-point")
+    bound = float(solution.message.rpartition("in size lies below ")[2])
+    assert solution.objective * (1 - 1e-5) < bound <= solution.objective
+
+
 def test_a_rounded_copy_of_a_column_is_named_and_not_called_unbounded():
     A, x = np.random.default_rng(0).normal(size=(9, 3)), cp.Variable(3)
     copied = np.column_stack([A[:, :2], 0.3 * A[:, 0] + A[:, 1]])
     with pytest.warns(cm.ConvergenceWarning, match="as along a rounded copy of a column"):
-        cm.solve(cp.Problem(cp.Minimize(cp.norm1(copied @ x - A[:, 2]))))
+        cm.solve(cp.Problem(cp.Minimize(cp.norm1(copied @ x - A[:, 2]))), "interior-point")
 
 
 def test_a_problem_that_only_infinite_points_meet_is_not_optimal():

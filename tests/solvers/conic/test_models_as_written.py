@@ -188,6 +188,16 @@ def test_marginals_that_disagree_by_rounding_are_optimal_to_rounding():
     assert run(least(cost, P.sum(axis=1) == supply, P.sum(axis=0) == demand)).status != "optimal"
 
 
+@pytest.mark.parametrize("is_equality", [False, True])
+def test_a_feasible_chain_that_magnifies_a_rounding_does_not_pass_to_rounding(is_equality):
+    v = cp.Variable(8)
+    left, right = v[1:] - 0.3, 1024 * (v[:-1] - 0.3)
+    chain = left == right if is_equality else left <= right
+    solution = run(least(2 - v[7], v[0] == 0.3, chain, v >= 0, v <= 5))
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(1.7)
+
+
 def test_the_floor_is_shown_when_it_decides_and_atol_sets_it():
     x = cp.Variable(2)
     model = least(cp.sum_squares(np.array([[3, 1], [1, 7]]) @ x - 1))
