@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cvxmetric.formulations.checks import TooLargeError
+from cvxmetric.formulations.conic import ConicProblem
 from cvxmetric.formulations.group_lasso.problem import GroupLasso
 from cvxmetric.formulations.hinge.metric_step import MetricStep
 from cvxmetric.formulations.problem import Problem
@@ -53,4 +54,6 @@ class HighPrecision(Solver):
         if is_plain(problem) and work(problem) > MOST_WORK:
             raise TooLargeError(f"{problem!r} is too large for {self.name}: use {request.instead}")
         yield from candidates(problem, request.tol)
-        return NO_FLOAT
+        # An earlier stage has said what a conic form lacks, and what to try.
+        is_explained = isinstance(problem, ConicProblem) and request.x is not None
+        return "" if is_explained else NO_FLOAT

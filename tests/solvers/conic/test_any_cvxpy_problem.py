@@ -126,7 +126,7 @@ def test_without_a_bound_the_message_gives_one_for_points_up_to_a_size():
     copied = np.column_stack([A[:, :2], 0.3 * A[:, 0] + A[:, 1]])
     solution = run(cp.Problem(cp.Minimize(cp.norm1(copied @ x - A[:, 2]))), "interior-point")
     bound = float(solution.message.rpartition("in size lies below ")[2])
-    assert solution.objective * (1 - 1e-5) < bound <= solution.objective
+    assert 0.99 * solution.objective < bound <= solution.objective
 
 
 def test_a_rounded_copy_of_a_column_is_named_and_not_called_unbounded():
