@@ -100,7 +100,8 @@ def _read_back(problem: Any, declared: Any, model: ExactModel, found: Candidate)
     multipliers = model.conic._multipliers(found.dual and found.dual.x) or []
     for constraint, given in zip(declared.constraints, multipliers, strict=True):
         write_duals(constraint.dual_variables, given)
-    return Candidate(*problem.from_cvxpy(declared), steps=0)
+    x, dual = problem.from_cvxpy(declared)
+    return Candidate(x, dual, steps=0)
 
 
 def _finite(values: Array) -> Array | None:

@@ -281,7 +281,7 @@ class Semidefinite(Cones):
         """The trace of A_a P A_b Y for each two columns, in float64 digits at the speed of BLAS."""
         side, count = self.side, B.shape[1]
         width = digits.width_for(max(len(i), side))
-        P, Y, entries = (digits.Digits.of(values, width) for values in (P, Y, B.values))
+        left, right, entries = (digits.Digits.of(values, width) for values in (P, Y, B.values))
         whole = np.zeros((len(entries.places), count, len(i)))
         whole[:, B.columns, B.rows] = entries.places
         rows = entries._replace(places=whole)
@@ -289,9 +289,9 @@ class Semidefinite(Cones):
         for piece in chunks(count, side**2, least=1):
             A = np.zeros((len(whole), len(whole[0, piece]), side, side))
             A[:, :, i, j] = A[:, :, j, i] = whole[:, piece]
-            AY = entries._replace(places=A.reshape(len(A), -1, side)).times(Y)
+            AY = entries._replace(places=A.reshape(len(A), -1, side)).times(right)
             YA = AY.places.reshape(-1, *A.shape[1:]).mT.reshape(AY.places.shape)
-            YAP = AY._replace(places=YA).times(P)
+            YAP = AY._replace(places=YA).times(left)
             Z = YAP.places.reshape(-1, *A.shape[1:])
             packed = Z[:, :, i, j] + Z[:, :, j, i] * (i != j)
             parts.append(rows.times(YAP._replace(places=packed.mT)).balls())

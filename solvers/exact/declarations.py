@@ -80,7 +80,7 @@ def _with_penalties(problem: Any, x: cp.Variable, cost: Any, constraints: list[A
 
 def _step(step: MetricStep, data: Data) -> Declaration:
     [M], views = _metrics([step.d]), data("views")
-    rows = sum(_pair_rows(X, *step.pairs.T) for X in views) / len(views)
+    rows: Exact = np.asarray(sum(_pair_rows(X, *step.pairs.T) for X in views)) / len(views)
     is_similar = step.labels > 0
     b = np.where(is_similar, data("mu"), data("beta"))
     b = b if step.thresholds is None else data("thresholds")
@@ -161,7 +161,8 @@ def _log_det_terms(problem: Any, views: list[Exact]) -> tuple[Any, Any, list[cp.
 def _itml(problem: ITMLProblem, data: Data) -> Declaration:
     divergence, distances, Ms = _log_det_terms(problem, [np.hstack(data("views"))])
     y, r = problem.labels, cp.Variable(len(problem.labels), name="r")
-    ratios = cp.multiply(_constant(1 / np.where(y > 0, *data("bounds"))), distances)
+    near, far = data("bounds")
+    ratios = cp.multiply(_constant(1 / np.where(y > 0, near, far)), distances)
     cost = divergence + _constant(data("gamma")) * cp.sum(r - cp.log(r) - 1)
     return cost, [cp.multiply(y, ratios - r) <= 0], Ms
 

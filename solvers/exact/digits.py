@@ -31,7 +31,7 @@ class Digits(NamedTuple):
     width: int
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         """The digits that the current precision takes."""
         return exact.current_bits() // self.width + GUARD_DIGITS
 
@@ -39,7 +39,7 @@ class Digits(NamedTuple):
     def of(cls, values: Balls, width: int) -> Digits:
         values = exact.midpoints(values)
         exponent = exact.log2(np.abs(values).max()) + 1 - width
-        count = cls(np.empty(0), exponent, width).count
+        count = cls(np.empty(0), exponent, width).length
         scale = arb(2) ** ((count - 1) * width - exponent)
         whole = np.array([_truncated(v * scale) for v in values.flat], dtype=object)
         sizes, signs = np.abs(whole), np.sign(whole).astype(float)
@@ -50,7 +50,7 @@ class Digits(NamedTuple):
         return cls((signs * places[:used]).reshape(used, *values.shape), exponent, width)
 
     def times(self, other: Digits) -> Digits:
-        count, base = self.count + 2, 2.0**self.width
+        count, base = self.length + 2, 2.0**self.width
         sums = np.zeros((count + 2, self.places.shape[1], other.places.shape[2]))
         right = np.ascontiguousarray(other.places)
         for k, place in enumerate(self.places[:count]):
@@ -62,7 +62,7 @@ class Digits(NamedTuple):
             sums[k - 1] += carry
         first = next((k for k, place in enumerate(sums) if place.any()), 0)
         exponent = self.exponent + other.exponent + (2 - first) * self.width
-        return Digits(sums[first : first + self.count], exponent, self.width)
+        return Digits(sums[first : first + self.length], exponent, self.width)
 
     def balls(self) -> Balls:
         whole = np.zeros(self.places.shape[1:], dtype=object)

@@ -145,7 +145,7 @@ class ExactModel:
             named = dict(zip(self._blocks, parts, strict=True))
         else:
             rounded = variables.entries(x)
-            named = x if isinstance(x, Mapping) else dict.fromkeys(variables.columns, x)
+            named = dict(x) if isinstance(x, Mapping) else dict.fromkeys(variables.columns, x)
             if all(np.asarray(part).dtype != object for part in named.values()):
                 return dict(enumerate(exact.rationals(rounded)))
         found = defaultdict(list)

@@ -107,7 +107,8 @@ class Pattern:
     def work(self) -> float:
         """About the multiplications in one step. One made from Python counts as many."""
         form = self.form
-        work = self.dense_order**3 + FLINT_SPEEDUP * sum(len(n) ** 2 for _, n in self.pivots)
+        work: float = self.dense_order**3
+        work += FLINT_SPEEDUP * sum(len(n) ** 2 for _, n in self.pivots)
         for _, _, entries in self._layouts:
             height = len(np.unique(form.entry_rows[entries]))
             width = len(np.unique(form.entry_columns[entries]))

@@ -172,7 +172,7 @@ class _Run:
             due = self.arrived or binding or (accuracy > 20 and count % 3 == 0)
             if due and (misplaced := self._misplaced(point)).any():
                 return misplaced
-            last_steps -= self.arrived and self.capped.any()
+            last_steps -= bool(self.arrived and self.capped.any())
             if binding or last_steps <= 0:
                 break
         return nothing
