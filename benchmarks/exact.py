@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 import cvxmetric as cm
 from cvxmetric.proof import checker
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # its planted.py, not the benchmark
 
 NAMED = ["step-S", "step-M", "step-M-tight", "lasso-S-0.1", "lasso-S-0.01", "lasso-S-0.001"]
 # 200 bits is SDPA-GMP's own default precision.
