@@ -266,10 +266,11 @@ class Report(Tabular):
         if self.lower_bound == -math.inf:
             return "no bound is proved"
         subject = "minus the maximum" if self.problem.maximised else "the optimum"
-        proved = f"{subject} is at least {self.lower_bound + 0.0:.9g}"
+        lower, upper = tables.outwards(self.lower_bound, self.upper_bound)
+        proved = f"{subject} is at least {lower}"
         if self.to_rounding:
             return f"{proved}, with linear constraints met to rounding"
-        return proved + f" and at most {self.upper_bound:.9g}" * (self.upper_bound < math.inf)
+        return proved + f" and at most {upper}" * (self.upper_bound < math.inf)
 
     def _conflict_in_words(self) -> str:
         refuter, conflict = self._refuter(), self.conflict

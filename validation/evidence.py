@@ -16,6 +16,7 @@ from cvxmetric.solvers.reference import NO_OPTIMUM
 from cvxmetric.solvers.registry import has_exact_solver
 from cvxmetric.solvers.solution import Solution, Status
 from cvxmetric.solvers.solver import SolverError
+from cvxmetric.validation.tables import outwards
 
 
 class Evidence(Best):
@@ -89,4 +90,4 @@ def _refutation(claim: str, c: Certificate) -> str:
     low, high = c.lower_bound, c.upper_bound
     if c.maximised:
         low, high = 0.0 - high, 0.0 - low
-    return f"it claimed {claim}, but the optimum lies in [{low:.9g}, {high:.9g}]"
+    return f"it claimed {claim}, but the optimum lies in [{', '.join(outwards(low, high))}]"

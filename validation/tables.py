@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import TYPE_CHECKING, Any, Literal
 
 from cvxmetric.validation.files import PathLike, atomic
@@ -246,6 +247,13 @@ def json_ready(value: Any, not_finite: Callable[[float], Any] = lambda _: None) 
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else not_finite(value)
     return value
+
+
+def outwards(lower: float, upper: float) -> tuple[str, str]:
+    """Two bounds to nine digits, rounded so that they still hold."""
+    low = Context(prec=9, rounding=ROUND_FLOOR).create_decimal(lower + 0.0)
+    high = Context(prec=9, rounding=ROUND_CEILING).create_decimal(upper + 0.0)
+    return f"{float(low):.9g}", f"{float(high):.9g}"
 
 
 def number(value: float, style: str) -> str:

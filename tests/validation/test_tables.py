@@ -18,7 +18,7 @@ from cvxmetric.validation.conformance.report import Conformance, Result
 from cvxmetric.validation.labels import for_latex, for_matplotlib
 from cvxmetric.validation.sweeps.results import Results
 from cvxmetric.validation.sweeps.rows import Row
-from cvxmetric.validation.tables import Number, Table, json_text
+from cvxmetric.validation.tables import Number, Table, json_text, outwards
 from cvxmetric.validation.true_errors import TrueErrors
 
 AWKWARD = r"[x] *_<b>$\input{none}$ & 100% #~^|"
@@ -196,3 +196,9 @@ def test_numbers_align_right_and_missing_values_are_dashes():
 def test_json_holds_no_nan_at_any_depth():
     document = {"a": [{"b": (float("nan"), -float("inf"), 0.1)}], "c": True}
     assert json.loads(json_text(document)) == {"a": [{"b": [None, None, 0.1]}], "c": True}
+
+
+def test_printed_bounds_are_rounded_outwards():
+    assert outwards(2 / 3, 2 / 3) == ("0.666666666", "0.666666667")
+    assert outwards(-1 / 3, -1 / 3) == ("-0.333333334", "-0.333333333")
+    assert outwards(-0.0, float("inf")) == ("0", "inf")
