@@ -265,11 +265,11 @@ def test_a_triplet_dual_must_be_in_order_within_its_price_and_in_the_cone():
     assert encloses(checks.objective([np.eye(1)], PLAIN), Fraction(13, 8))
 
 
-@pytest.mark.parametrize("offset", [0, 1e5, 1e8])
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e5, 1), (1e8, 1), (0, 1e-161)])
 @pytest.mark.parametrize("is_listed", [False, True])
-def test_the_triplets_hinges_are_enclosed_far_from_the_median_too(offset, is_listed):
+def test_the_triplets_hinges_are_enclosed_far_from_the_median_too(offset, unit, is_listed):
     rng, classes = np.random.default_rng(0), np.arange(9) % 2
-    view = rng.normal(size=(9, 2)) + offset * (np.arange(9) >= 5)[:, None]
+    view = unit * rng.normal(size=(9, 2)) + offset * (np.arange(9) >= 5)[:, None]
     neighbours = np.column_stack([np.arange(7), np.arange(7) + 2])
     impostors = np.argwhere(classes[:, None] != classes)
     every = A([(i, j, k) for i, j in neighbours for k in range(9) if classes[k] != classes[i]])

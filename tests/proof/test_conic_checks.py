@@ -267,6 +267,41 @@ def test_a_column_is_implied_only_if_it_is_so_exactly(cost, is_flat):
     assert 2 - 1e-13 < bound <= 2 if is_flat else bound == -INF
 
 
+def test_a_row_with_one_entry_can_keep_a_column_from_being_implied():
+    checks = checks_of([1, 1, 0], nonnegative([1, 1, -2], [0, 1, -5]))  # the optimum is 2
+    assert checks.lower(proposal([1, 0], [0], [1, 0], implied=[1])) > 1.9
+    assert checks.lower(proposal([1, 1], [0], [1, 0], implied=[1])) == -INF
+
+
+def test_a_tape_multiplies_by_a_matrix_and_keeps_a_fraction_exact():
+    tape, matrix = Tape(), floats([[1, 2], [3, 0], [0, -1]])
+    x = tape.variables(2, 2)
+    product = tape.product(matrix, x)
+    fractions = [Fraction(1, 3), Fraction(1, 10)]  # one is rounded down, and one up
+    constants = tape.exact_constants(fractions)
+    values = Model(tape, x.ravel(), 0, np.zeros(4)).values(Ball(floats([1, 2, 3, 4])))
+    assert np.array_equal(values[product].mid, matrix @ [[1, 2], [3, 4]])
+    assert encloses(values[constants], np.array(fractions))
+
+
+def test_the_graph_of_a_running_maximum_holds_just_its_values_and_those_above():
+    tape = Tape()
+    x = tape.variables(1, 3)
+    t = tape.atom("cummax", x, width=3)
+    program = Program.of(Model(tape, x.ravel(), t[0, 0], np.zeros(3)))
+    for values, holds in (([1, 5, 5], True), ([1, 5, 4], False), ([0, 5, 5], False)):
+        slacks = program.A.times(floats([1, 5, 2, *values]), program.b)
+        assert (slacks.lower >= 0).all() == holds
+
+
+@pytest.mark.parametrize(("inner", "is_convex"), [("log", True), ("exp", False)])
+def test_a_falling_atom_is_convex_only_of_a_concave_argument(inner, is_convex):
+    tape = Tape()
+    x = tape.variables(1)
+    (value,) = tape.elementwise("rel_entr", ONE, tape.elementwise(inner, x))
+    assert Model(tape, x, value, np.zeros(1)).is_dcp == is_convex
+
+
 def test_a_dual_in_another_basis_counts_only_if_that_basis_is_invertible():
     checks = checks_of([1, 0], (Kind.SEMIDEFINITE, [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]))  # x >= 1
 

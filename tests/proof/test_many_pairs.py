@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from hard_instances import KINDS, spoiled
 from numpy.testing import assert_allclose
-from rational_judge import Step, differences, exact, forms
+from rational_judge import Step, differences, exact, forms, scatter
 
 import cvxmetric as cm
 from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.proof import compiled
 from cvxmetric.proof.many_pairs import CentredSamples
-from cvxmetric.proof.pairs import Pairs, envelope
+from cvxmetric.proof.pairs import Pairs, Precision, envelope
 from cvxmetric.solvers.driver import run
 
 ALL_PAIRS = np.column_stack(np.triu_indices(8, 1))
@@ -29,10 +29,11 @@ def encloses(ball, values):
     return (abs(exact(ball.mid) - values) <= exact(ball.rad)).all()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("seed", "unit"), [(0, 1), (1, 1), (2, 1), (3, 1), (0, 1e-161)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_products_of_the_samples_enclose_the_exact_forms_and_scatter(kind, seed):
+def test_products_of_the_samples_enclose_the_exact_forms_and_scatter(kind, seed, unit):
     views, rng = hard_views(kind, seed)
+    views = [unit * view for view in views]
     samples = CentredSamples(views, [v[0] for v in views], Pairs(views, ALL_PAIRS).underflow)
     M, weights = rng.normal(size=(3, 3)), rng.random(len(ALL_PAIRS))
     quick = samples.forms(M, envelope(M)).of(ALL_PAIRS)
@@ -49,6 +50,15 @@ def test_the_forms_of_many_pairs_are_true_and_tight_even_beside_far_rows(kind):
     ball = Pairs(views, np.tile(ALL_PAIRS, (4096, 1))).forms(M)[last]
     assert encloses(ball, sum(forms(view, ALL_PAIRS, M) for view in views))
     assert (ball.rad <= 1e-11 * ball.mid + 1e-200).all()
+
+
+@pytest.mark.parametrize("kind", ["plain", "far groups"])
+def test_the_scatter_of_many_pairs_is_true_and_tight_even_beside_far_rows(kind):
+    views, _ = hard_views(kind, 0)
+    pairs = np.tile(ALL_PAIRS[ALL_PAIRS[:, 0] // 4 == ALL_PAIRS[:, 1] // 4], (9000, 1))
+    ball = Pairs(views, pairs).scatter(np.ones(len(pairs)), Precision.PLAIN)
+    assert encloses(ball, sum(scatter(view, pairs[:12], 9000) for view in views))
+    assert (np.diagonal(ball.rad) <= 1e-10 * np.diagonal(ball.mid)).all()
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def test_a_product_is_enclosed(way, unit, monkeypatch):
         rng = np.random.default_rng(seed)
         view, pairs = unit * spoiled(rng, kind, np.arange(8) % 3, 4), rng.integers(8, size=(9, 2))
         v = rng.normal(size=9) * 10 ** rng.uniform(-3, 3, size=9) * (rng.random(9) < 0.8)
-        rows = np.arange(9) if seed % 2 else np.array([7, 2, 3])
+        rows = np.array([range(9), [7, 2, 3], [3, 2]][seed % 3])
         precision = Precision.PLAIN if way in WAYS else Precision.SPLIT
         ball = kernels.DoubletKernel(view, pairs).times(v, rows, precision)
         u = exact(view)[pairs[:, 0]] - exact(view)[pairs[:, 1]]
