@@ -36,6 +36,7 @@ from cvxmetric.solvers.exact.work import refuse_long_steps, refuse_many_unknowns
 
 LEAST_BITS = 100  # a face may show only this far down the path, however few digits are wanted
 ROUNDS = 4  # each follows the path twice as far as the last
+QUADRATIC_ROUNDS = 7  # a quadratic program's optimum is rational, but with long fractions
 RAY_DEPTH = 100
 PATIENCE = 25  # steps in which the gap must change by a factor of 16
 DRIFT = 40  # bits of tau: an iterate that has grown by more suggests a side without an interior
@@ -185,7 +186,7 @@ class Search:
                 return
 
     def _rounds(self, run: _Run, bits: int, is_hurried: bool) -> Iterator[None]:
-        for number in range(ROUNDS):
+        for number in range(QUADRATIC_ROUNDS):
             for here in run.until(max(bits + 4, LEAST_BITS * bool(number) // 2) << number):
                 if is_hurried and here.is_feasible:
                     self._project(run)
@@ -204,15 +205,19 @@ class Search:
                 yield from self._optima(run, bits)
             if self.best.lower.value == self.best.upper.value or run.has_ended:
                 return
-            is_linear = all(cone.kind in ("zero", "nonnegative") for cone in self.form.cones)
-            # Further down, a face with longer fractions shows. That is cheap if the path leaps.
-            may_be_exact = is_linear or (
-                number < 2 and bits < 2 * LEAST_BITS and self.work < TINY_WORK and run.path.leaps
-            )
-            if self.best.within(bits) and not may_be_exact:
+            if not self._is_worth_more(run, bits, number + 1, was):
                 return
-            if number and not is_linear and not _gains(was, self.best):
-                return
+
+    def _is_worth_more(self, run: _Run, bits: int, rounds: int, was: Enclosure) -> bool:
+        """Whether to follow the path twice as far, after these rounds."""
+        curved = {cone.kind for cone in self.form.cones} - {"zero", "nonnegative"}
+        if not curved:
+            return rounds < ROUNDS
+        if not self.best.within(bits):
+            return rounds < ROUNDS and (rounds == 1 or _gains(was, self.best))
+        # Further down, a face with longer fractions shows. That is cheap if the path leaps.
+        is_cheap = run.path.leaps and self.work * 2**rounds * bits < 4 * TINY_WORK * LEAST_BITS
+        return is_cheap and (rounds < 3 or curved == {"rotated"})
 
     def _offer(self, side: Side, bound: Bound | None) -> None:
         if bound is not None:

@@ -32,6 +32,10 @@ def test_auto_ends_with_it_on_small_problems_only(make_step, make_lasso):
         assert HIGH.name not in stages(problem)
 
 
+def test_it_runs_by_name_on_an_m_step(make_step):
+    assert cm.solve(make_step(count=10), "high-precision").status == "optimal"
+
+
 def test_auto_hands_over_to_it(make_step, monkeypatch):
     monkeypatch.setattr(cm.solvers.InteriorPoint, "iterates", lambda *_: iter(()))
     solution = cm.solve(make_step())
@@ -77,6 +81,7 @@ def test_it_refuses_other_problems_and_large_ones(make_step, problems):
         cm.solve(make_step(d=60, count=1000), HIGH, max_iter=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["step", "variant", "lasso", "LMNN", "ITML"])
 def test_it_runs_by_name_on_our_problems(name):
     problem = own_problems()[name]

@@ -15,6 +15,7 @@ import exact_models as models
 import numpy as np
 import pytest
 from planted import KINDS, planted
+from rational_judge import exact
 
 import cvxmetric as cm
 from cvxmetric.proof import checker, rational
@@ -122,12 +123,23 @@ def test_an_irrational_optimum_is_enclosed(case):
     assert (proof.digits >= 40, proof.value) == (True, None)
 
 
+def test_least_squares_on_float_data_has_its_exact_value():
+    rng = np.random.default_rng(0)
+    A, b = rng.normal(size=(5, 2)), rng.normal(size=5)
+    proof = checked(cm.solve_exactly(minimum(cp.sum_squares(A @ v - b))))
+    residual = exact(A).dot(proof.exact_x) - exact(b)
+    assert not exact(A).T.dot(residual).any()
+    assert proof.value == residual.dot(residual)
+
+
+@pytest.mark.slow
 def test_a_thousand_digits():
     proof = checked(cm.solve_exactly(models.pentagon(), 1000))
     assert proof.lower**2 < 5 < proof.upper**2
     assert proof.digits >= 1000
 
 
+@pytest.mark.slow
 def test_an_irrational_optimum_without_an_interior():
     X = cp.Variable((3, 3), PSD=True)
     ones = np.ones(3)
@@ -137,6 +149,7 @@ def test_an_irrational_optimum_without_an_interior():
     assert proof.digits >= 30
 
 
+@pytest.mark.slow
 def test_a_wide_matrix_variable_is_solved_through_its_dual():
     side = 15
     cycle = checked(cm.solve_exactly(models.lovasz(side, [(k, k - 1) for k in range(side)])))
@@ -153,7 +166,7 @@ def test_a_wide_matrix_variable_is_solved_through_its_dual():
     assert checked(cm.solve_exactly(minimum(X[0, 1], cone, X[2, 2] == 1))).unbounded
 
 
-SLOW = ("ITML", "MKE", "Huber", "logistic", "HMML", "LDML", "PMML")
+SLOW = ("lasso", "ITML", "MKE", "Huber", "logistic", "HMML", "LDML", "PMML")
 
 
 @pytest.mark.parametrize(
@@ -235,6 +248,7 @@ def test_infeasible_and_unbounded_models_are_proved_so(goal):
         assert proof.ray["x"] * worst < 0
 
 
+@pytest.mark.slow
 def test_where_one_side_cannot_be_proved_the_file_holds_the_other():
     """y >= x^2 lets -x fall for ever, but along no ray."""
     with pytest.warns(cm.ConvergenceWarning, match="no lower bound was proved"):
@@ -242,11 +256,12 @@ def test_where_one_side_cannot_be_proved_the_file_holds_the_other():
     assert proof.lower == -INF < proof.upper < INF
 
 
+@pytest.mark.slow
 def test_prove_takes_anyones_answer():
     model = minimum(cp.norm(v - [3, 4]), cp.sum(v) == 1, v >= 0)
-    exact = checked(cm.prove(model, np.array([Fraction(0), Fraction(1)])))
-    assert exact.lower**2 <= 18 <= exact.upper**2
-    assert exact.gap < 1e-20
+    best = checked(cm.prove(model, np.array([Fraction(0), Fraction(1)])))
+    assert best.lower**2 <= 18 <= best.upper**2
+    assert best.gap < 1e-20
     poor = checked(cm.prove(model, [1.0, 0.0]))
     assert (poor.upper**2, poor.x.tolist()) == (pytest.approx(20), [1, 0])
     assert checked(cm.prove(model, [0.3, 0.7 + 1e-11])).upper ** 2 == pytest.approx(18.18)
