@@ -23,7 +23,7 @@ def compiled(loop: Callable[..., None]) -> Callable[..., None]:
     """Sums may be reordered and fused with products. Both keep the usual bounds on rounding."""
     import numba
 
-    compile_loop = partial(numba.njit, loop, nogil=True, fastmath={"reassoc", "contract"})
+    compile_loop: Any = partial(numba.njit, loop, nogil=True, fastmath={"reassoc", "contract"})
     try:
         return compile_loop(cache=True)
     except RuntimeError:  # numba has found no folder that it may write to

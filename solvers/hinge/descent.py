@@ -61,7 +61,7 @@ def descend(
     while True:
         steps_a_model = curvature.flops / state.flops
         is_exact = steps_a_model <= steps_paid
-        model = (NewtonModel if is_exact else KroneckerModel)(curvature, slacks)
+        model = NewtonModel(curvature, slacks) if is_exact else KroneckerModel(curvature, slacks)
         lbfgs = LBFGS(model.moved, precondition=model.solve, rescale=not is_exact)
         start = state
         previous_gain = math.inf
@@ -145,8 +145,8 @@ class NewtonModel:
         checkpoint(curvature.flops)
         self.curvature = curvature
         factors = curvature.factors
-        spectra = [np.linalg.eigh(S) for S in slacks]
-        spectra = [((np.abs(e) + EXACT_FLOOR * curvature.unit) / 2, V) for e, V in spectra]
+        floor = EXACT_FLOOR * curvature.unit
+        spectra = [((np.abs(e) + floor) / 2, V) for e, V in map(np.linalg.eigh, slacks)]
         if curvature.by_hinges:
             self.bases = [V / np.sqrt(e) for e, V in spectra]
             self.J = curvature.hinges.jacobian(factors, self.bases)
@@ -207,8 +207,6 @@ class KroneckerModel:
     the two to be independent, as in K-FAC (Martens and Grosse, 2015).
     """
 
-    moved = staticmethod(np.add)
-
     def __init__(self, curvature: Curvature, slacks: Sequence[Array]) -> None:
         self.like = curvature.factors
         self.bases = []
@@ -226,6 +224,9 @@ class KroneckerModel:
             right_values, right = np.linalg.eigh(R)
             self.bases.append((whitener @ left, right))
             self.diagonals.append(1 + np.outer(left_values.clip(0), right_values.clip(0)))
+
+    def moved(self, x: Array, step: Array) -> Array:
+        return x + step
 
     def solve(self, gradient: Array) -> Array:
         each = zip(self.bases, self.diagonals, split_like(gradient, self.like), strict=True)

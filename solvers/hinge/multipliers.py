@@ -100,6 +100,7 @@ class Search:
     part: WorkingSet
     radius: float  # how far the working hinges may move before one outside could cross its kink
     centres: Array  # their multipliers, as shares of their weights
+    at_scan: Any  # their residuals when they were chosen, or None before the first evaluation
     state: State  # the latest iterate, which may be on an earlier working set
 
     def __init__(self, space: Whitened, x: Any = None, dual: Any = None) -> None:
@@ -311,7 +312,7 @@ class Search:
     def _adopt(self, part: WorkingSet, radius: float) -> None:
         self.part = part
         self.radius = radius
-        self.at_scan: Any = None  # the residuals at which the set was chosen
+        self.at_scan = None
         self.flops_since_scan = 0.0
 
     def _is_scan_due(self) -> bool:
@@ -324,7 +325,7 @@ class Search:
             return 0.0
         old = self.part
         freedom = columns.freedom(self.factors)
-        curved = np.count_nonzero(self.state.curvatures)
+        curved = int(np.count_nonzero(self.state.curvatures))
         least = int(max(HINGES_A_FREEDOM * min(freedom, curved), self.room, LEAST_SET))
         scan = Scan.of(old.whole, self.factors, self.widths[0] / 2 + move, least, 2 * len(old))
         crossed = old.violators(scan.active)

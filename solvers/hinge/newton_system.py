@@ -12,6 +12,7 @@ the two is factorised.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class _HingeSide:
         hinges = scaled.hinges
         checkpoint(len(diagonal) ** 3 / 3)
         matrix = np.empty((len(diagonal),) * 2)
-        pairs = sum(_pair_products(block) for block in hinges.blocks)
+        pairs = reduce(np.add, map(_pair_products, hinges.blocks))
         matrix[:-1, :-1] = hinges.mixed(hinges.mixed(pairs).T)
         matrix[-1] = matrix[:, -1] = scaled.inner(scaled.mean)
         self.invert = definite_solver(matrix, diagonal)

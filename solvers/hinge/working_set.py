@@ -83,7 +83,7 @@ class _Nearest:
         if self.least <= len(kept) <= self.most:
             self.limit = min(self.limit, self.radius)
         else:
-            inside = np.count_nonzero(distances <= 0)
+            inside = int(np.count_nonzero(distances <= 0))
             kept = smallest(distances, int(max(self.least, inside + 1, min(len(kept), self.most))))
             if len(kept) < len(rows):
                 self.limit = max(float(distances[kept].max()), 0.0)

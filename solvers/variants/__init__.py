@@ -19,7 +19,8 @@ QUICK_REFERENCE = REFERENCE_ENTRY_LIMIT // 100  # entries that Clarabel handles 
 def _auto(problem: Penalised, tol: float) -> list[Solver]:
     """Newton, after the paper's own solver if that applies. Clarabel minds bad scaling least."""
     small = problem.reference_entries <= QUICK_REFERENCE
-    stages = [SemismoothNewton(), Reference("clarabel") if small else CompositePDHG(patience=2000)]
+    fallback = Reference("clarabel") if small else CompositePDHG(patience=2000)
+    stages: list[Solver] = [SemismoothNewton(), fallback]
     if isinstance(problem, StepVariant) and is_plain(problem):
         return [InteriorPoint(), *stages]
     if isinstance(problem, LassoVariant) and problem._is_plain:
