@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from cvxmetric.formulations.checks import Array
+from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hinge.metric_step import StepVariant
+from cvxmetric.formulations.operators.differences import Differences
 from cvxmetric.formulations.operators.psd import psd_factor, signed_factors, symmetrised, whitener
+from cvxmetric.formulations.terms.loss import Loss
 from cvxmetric.proof.deadline import chunks
 from cvxmetric.solvers.envelopes import (
     Cone,
     PenaltyTerm,
     RowJacobian,
     SpectralJacobian,
+    Term,
     applied,
 )
 from cvxmetric.solvers.hinge.space import ScaledLoss, with_zeros
@@ -33,13 +36,81 @@ from cvxmetric.solvers.linalg import (
 )
 from cvxmetric.solvers.solver import Candidate
 from cvxmetric.solvers.variants.composite import Composite, within_domain
-from cvxmetric.solvers.variants.step_operator import PairTerm
+
+STORED_ENTRIES = 1 << 26  # 512 MiB
+WIDEST_STORED = 16  # times the views: past this side, a row costs more to read than to compute
 
 SAMPLED_PAIRS = 1000  # any basis is exact, so a sample is enough to choose a good one
 STRONGEST = 100.0  # times the trace's price: the most that a first multiplier is expected to be
 HEADROOM = 5.0  # times the multipliers' mean: most are zero, so the others are about this
 FAR = 30.0  # times the median: a longer pair counts in the whitening as one of this length
 LARGEST_FACTORED = 900  # unknowns, past which conjugate gradients are quicker
+
+
+class PairTerm(Term):
+    """sum_p c_p loss(y_p dist_p - offset_p). Without a loss, none may be above 0.
+
+    Each pair's matrix is stored as a packed row where all fit, and is formed anew otherwise.
+    """
+
+    def __init__(
+        self, pairs: Differences, signs: Array, offsets: Array, weights: Array, loss: Loss | None
+    ) -> None:
+        self.pairs = pairs
+        self.signs = signs
+        self.offsets = offsets
+        self.weights = weights
+        self.loss = loss
+        self.smooth = loss is not None and loss.smooth
+        self.y = np.zeros(len(signs))
+        self.rows = None
+        self.traces = pairs.traces() * np.abs(signs)
+        size = len(triangle(pairs.side)[0])
+        if len(pairs) * size <= STORED_ENTRIES and pairs.side**2 <= 4 * WIDEST_STORED * pairs.width:
+            rows = np.empty((len(pairs), size))
+            for part in chunks(len(pairs), pairs.side**2):
+                rows[part] = self._rows(part)
+            self.rows = rows
+
+    def _rows(self, chosen: slice | Indices) -> Array:
+        if self.rows is not None:
+            return self.rows[chosen]
+        u = self.pairs.vectors(chosen)
+        return pack(u.mT @ (u * self.signs[chosen, None, None]))
+
+    def forward(self, x: Array) -> Array:
+        return self.signs * self.pairs.inner(x) if self.rows is None else self.rows @ pack(x)
+
+    def adjoint(self, y: Array) -> Array:
+        if self.rows is None:
+            return self.pairs.weighted_sum(self.signs * y)
+        used = np.flatnonzero(y)
+        packed = y[used] @ self.rows[used] if 8 * len(used) < len(y) else y @ self.rows
+        return unpack(packed, self.pairs.side)
+
+    def hessian(self, curvatures: Array) -> Array:
+        """In the packed x."""
+        size = len(triangle(self.pairs.side)[0])
+        total = np.zeros((size, size))
+        used = np.flatnonzero(curvatures > 0)
+        for part in chunks(len(used), size, least=1024):
+            rows = self._rows(used[part])
+            rows *= np.sqrt(curvatures[used[part], None])
+            total += rows.T @ rows
+        return total
+
+    def multiplier(self, v: Array, sigma: Any) -> Array:
+        if self.loss is None:
+            return sigma * np.maximum(v - self.offsets, 0)
+        return self.weights * self.loss.envelope(v - self.offsets, self.weights / sigma)
+
+    def jacobian(self, v: Array, sigma: Any) -> Array:
+        if self.loss is None:
+            return sigma * (v > self.offsets)
+        return self.weights * self.loss.curvature(v - self.offsets, self.weights / sigma)
+
+    def value(self, p: Array) -> float:
+        return 0.0 if self.loss is None else float(self.weights @ self.loss.value(p - self.offsets))
 
 
 class StepForm(Composite):

@@ -10,7 +10,6 @@ from cvxmetric.solvers.envelopes import PenaltyTerm
 from cvxmetric.solvers.linalg import pack, unpack
 from cvxmetric.solvers.variants.lasso_system import _woodbury
 from cvxmetric.solvers.variants.step_form import packed_hessian
-from cvxmetric.solvers.variants.step_operator import RunningSum
 
 PENALTIES = [Frobenius(2), L1(1), RowNorms(3), SpectralCap(1), DiagonalCap(0.1), Nuclear(2)]
 
@@ -37,17 +36,3 @@ def test_woodburys_identity_solves_the_lassos_system():
     blocks = roots @ roots.mT + np.eye(5)
     D = _woodbury(blocks.copy(), outer)(right)
     assert_allclose(np.einsum("mij,mj->mi", blocks, D) - outer * (outer * D).sum(axis=0), right)
-
-
-def test_a_running_sum_visits_what_changed_unless_that_would_cancel():
-    terms, visits = np.array([1e20, *np.arange(1.0, 10)]), []
-
-    def summed(weights):
-        visits.append(np.count_nonzero(weights))
-        return np.array([weights @ terms])
-
-    running, weights = RunningSum(terms), np.arange(10.0)
-    for index, weight in [(1, 1), (2, 5), (3, 0), (0, 1), (0, 0)]:
-        weights[index] = weight
-        assert_allclose(running.at(weights, summed), weights @ terms, rtol=1e-15)
-    assert visits == [9, 1, 1, 1, 8]

@@ -133,7 +133,7 @@ def test_the_matrix_free_route_of_large_steps_gives_the_same_answer(penalty, mon
     problem = small_step(C=5.0).variant(SquaredHinge(), [penalty])
     stored = cm.solve(problem, "newton")
     monkeypatch.setattr("cvxmetric.solvers.variants.step_form.LARGEST_FACTORED", 0)
-    monkeypatch.setattr("cvxmetric.solvers.variants.step_operator.STORED_ENTRIES", 0)
+    monkeypatch.setattr("cvxmetric.solvers.variants.step_form.STORED_ENTRIES", 0)
     assert cm.solve(problem, "newton").objective == pytest.approx(stored.objective, rel=2e-6)
 
 
