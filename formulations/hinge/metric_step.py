@@ -45,7 +45,8 @@ class MetricStep(penalised.Penalised, HingeProblem):
 
     u_pk is the difference of pair p in view k. A similar pair has (y, b, c) =
     (+1, mu, alpha C) and a dissimilar one (-1, beta, (1 - alpha) C). `C=math.inf` forces
-    e = 0, which is eq. 3. The paper prints eq. 4 without the cost of e; ours is eq. 5's.
+    e = 0, which gives hard constraints (eq. 3). The paper prints eq. 4 without the cost of e, so we
+    take that cost from its eq. 5.
     `variant` changes the loss, and adds penalties, weights and thresholds.
 
     Parameters
@@ -295,7 +296,7 @@ class MetricStep(penalised.Penalised, HingeProblem):
         return [*self._penalty_findings(x, Zs), cone, *of_pairs]
 
     def to_cvxpy(self) -> cp.Problem:
-        """Eq. 4, or eq. 3, in the variables "M" and "slack". Constraint 0 holds the pairs."""
+        """The problem in the variables "M" and "slack". Constraint 0 holds the pairs."""
         return self._declare(None if math.isinf(self.C) else self.C)
 
     def to_parametric_cvxpy(self) -> tuple[cp.Problem, cp.Parameter]:

@@ -109,7 +109,8 @@ class Subgradient(Solver):
 def require_finite_weights(program: HingeProgram, method: str) -> None:
     if program.hard:
         raise ValueError(
-            f"the {method} method needs a finite C; for eq. 3 use 'interior-point' or 'pdhg'"
+            f"the {method} method needs a finite C; "
+            "for hard constraints use 'interior-point' or 'pdhg'"
         )
 
 
