@@ -388,3 +388,8 @@ def test_the_lowest_point_under_hm3ls_lines(lines, gamma, least):
 def test_a_corner_that_underflows_or_overflows_is_not_missed():
     assert lowest_point([Line(1e-30, 1e300)], 1.0)[1] <= 2e-165
     assert lowest_point([Line(1e200, 1e-120)], 1.0)[1] <= 2e160
+
+
+def test_a_fraction_beyond_the_floats_is_still_rounded_down():
+    assert rational.rounded_down(Fraction(10**400)) == np.finfo(float).max
+    assert rational.rounded_down(Fraction(-(10**400))) == -INF

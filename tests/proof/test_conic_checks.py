@@ -302,6 +302,21 @@ def test_a_falling_atom_is_convex_only_of_a_concave_argument(inner, is_convex):
     assert Model(tape, x, value, np.zeros(1)).is_dcp == is_convex
 
 
+def test_only_a_maximum_of_nonpositive_terms_is_nonpositive():
+    tape = Tape()
+    x = tape.variables(3)
+    values = [tape.reducing(name, x[part]) for name in ("max", "norm") for part in ([0, 1], [1, 2])]
+    curvature = Model(tape, x, 0, floats([-1, -1, 0])).curvature
+    assert curvature.nonpositive[values].tolist() == [True, False, False, False]
+
+
+def test_the_graph_of_a_matrix_fraction_takes_a_tall_matrix():
+    tape = Tape()
+    X = tape.variables(1, 3, 2)
+    (value,) = tape.atom("matrix_frac", X, tape.constants([MATRIX]))
+    assert Program.of(Model(tape, X.ravel(), value, np.zeros(6))).rows.sizes.tolist() == [1, 15]
+
+
 def test_a_dual_in_another_basis_counts_only_if_that_basis_is_invertible():
     checks = checks_of([1, 0], (Kind.SEMIDEFINITE, [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]))  # x >= 1
 
