@@ -82,7 +82,7 @@ def revised(state: State) -> list[Array]:
     )
     spectra = list(map(spectrum_beyond, kept, state.slacks))
     lowest = min(values.min(initial=0.0) for values, _ in spectra)
-    error = min(state.errors.sum() + state.stationarity, 1.0)
+    error = min(abs(state.errors.sum() + state.stationarity), 1.0)  # rounding can flip its sign
     largest = FRESH * math.sqrt(error) * trace
 
     factors = []
