@@ -21,6 +21,7 @@ DEPENDENT = 1e-11  # a smaller pivot of the Gram matrix may be rounding, and cou
 QR_DEPENDENT = 1e-14  # the same for a QR factorisation, which does not square the condition number
 QR_FLOPS = 2e10  # about a second
 MOST_FILL = 30  # times the entries, that the Gram matrix may have before long columns are left out
+UNMET = 1e-7  # of the correction's terms: an implied row is left with far less
 CORRECTIONS = 2  # each gains at least five digits
 
 Solve = Callable[[Array], Array]
@@ -47,6 +48,21 @@ class System:
         """The proposal, for rows that have these numbers in a larger matrix."""
         named = ("independent", "implied", "support")
         return self.proposal._replace(**{n: numbers[getattr(self.proposal, n)] for n in named})
+
+    def solved(self, residual: Ball, numbers: Indices) -> tuple[Array, Equations]:
+        """`correction` and `among`, without the claim that rows are implied if they are not met.
+
+        The kernel would refuse that claim too, but only after an exact elimination.
+        """
+        change, equations = self.correction(residual), self.among(numbers)
+        part = self.matrix.mid[self.proposal.implied]
+        left = residual.mid[self.proposal.implied] - part @ change
+        weights = self.proposal.weights
+        moved = np.abs(change[weights > 0] / weights[weights > 0]).max(initial=0.0)
+        is_vague = residual.radii.max(initial=0.0) > UNMET * np.abs(residual.mid).max(initial=0.0)
+        if is_vague or (np.abs(left) <= UNMET * moved * (abs(part) @ weights)).all():
+            return change, equations
+        return change, equations._replace(implied=numbers[:0])
 
 
 def systems(matrix: BallMatrix, weights: Array) -> Iterator[System]:

@@ -39,7 +39,7 @@ MOST_ROUNDS = 12  # of projecting and holding; few problems need more than four
 CANCELLATION = 1e-13  # of a bound's terms: what their rounding may cost, if they cancel
 MOST_DELETIONS = 10  # constraints of a conflict that are worth a projection each
 MOST_HOLDS = 4  # the same, once the equations are met to twice the working precision
-MOST_BUDGETS = 10  # that a repair may cost before another is tried
+MOST_BUDGETS = 20  # that a repair may cost before another is tried
 MOST_IMPLIED = 500  # rows whose rounding is spread over the others, at one solve each
 NO_EQUATIONS = Equations(np.empty(0, dtype=np.intp), np.empty(0), 0.5)
 
@@ -193,8 +193,7 @@ class Repair:
         is_vague = bool(matrix.rad.nnz or self.program.c.rad.any())
         residual = -matrix.times(y, -form.c[columns])
         for system in systems(matrix, self._dual_weights(y, typical, is_vague)):
-            correction = system.correction(residual)
-            yield Proposal(y, correction, system.among(columns), self.bases, cutoff)
+            yield Proposal(y, *system.solved(residual, columns), self.bases, cutoff)
 
     def _witnessed(self, y: Array, proposal: Proposal) -> Witnessed:
         return Witnessed(faces.changed(self.form, y, self.bases, dual=True, back=True), proposal)
@@ -338,7 +337,7 @@ class Repair:
             yield Proposal(x, 0 * x, NO_EQUATIONS, self.bases)
             return
         for number, system in enumerate(systems(program.A[rows], weights)):
-            yield Proposal(x, system.correction(residual), system.among(rows), self.bases)
+            yield Proposal(x, *system.solved(residual, rows), self.bases)
             if may_round and not number and 0 < len(system.proposal.implied) <= MOST_IMPLIED:
                 yield from self._to_rounding(x, rows, residual, system)
             if not len(system.proposal.implied) and system.proposal.shift > 1e-9:

@@ -26,7 +26,8 @@ from cvxmetric.proof.sparse import BallMatrix, magnified
 
 DENSE_SHARE = 0.05  # of a matrix's entries, from which a dense factorisation is the quicker
 MOST_DENSE = 50_000_000  # entries: 400 MB
-MOST_OPERATIONS = 3_000_000  # of an exact elimination: a few seconds
+MOST_OPERATIONS = 3_000_000  # of an exact elimination, on 256 bits each: a few seconds
+MOST_WORD_OPERATIONS = 3e8  # of a dense one, on 64 bits each: about a second
 SMALLEST_SCALE = 2.0**-300  # so that no scaled entry of ordinary size underflows
 
 
@@ -158,7 +159,7 @@ def exact_rank(rows: Sequence[ExactRow]) -> float:
             holders[column].add(number)
     queue = [(len(row), number) for number, row in left.items()]
     heapq.heapify(queue)
-    rank = operations = 0
+    rank, operations = 0, 0.0
     while queue:
         length, number = heapq.heappop(queue)
         if len(left.get(number, ())) != length:
@@ -167,7 +168,7 @@ def exact_rank(rows: Sequence[ExactRow]) -> float:
         work = length * (len(holders[column]) - 1)
         if work > 200 and length * len(holders[column]) > DENSE_SHARE * len(left) * len(holders):
             return rank + _dense_rank(list(left.values()), list(holders))
-        operations += work
+        operations += work * (1 + left[number][column].height_bits() / 256)
         if operations > MOST_OPERATIONS:
             return math.inf
         checkpoint()
@@ -204,8 +205,12 @@ def _eliminate(
 
 
 def _dense_rank(rows: list[ExactRow], columns: list[int]) -> float:
-    if len(rows) * len(columns) * min(len(rows), len(columns)) > 20 * MOST_OPERATIONS:
+    """Fraction-free elimination, whose numbers grow by the entries' length with every pivot."""
+    pivots = min(len(rows), len(columns))
+    words = 1 + pivots * max(v.height_bits() for row in rows for v in row.values()) / 64
+    operations = len(rows) * len(columns) * pivots * words
+    if operations > MOST_WORD_OPERATIONS:
         return math.inf
-    checkpoint(500 * len(rows) * len(columns) ** 2)
+    checkpoint(100 * operations)
     matrix = fmpq_mat([[row.get(k, 0) for k in columns] for row in rows])
-    return int(matrix.numer_denom()[0].rref()[2])
+    return int(matrix.rref()[1])
