@@ -8,7 +8,7 @@ guessed, since the kernel checks what comes of it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,9 @@ from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
 from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.formulations.conic.independence import systems
 from cvxmetric.proof.conic.cones import Kind
+from cvxmetric.proof.sparse import BallMatrix
 
 LARGEST_DENOMINATOR = 64  # of the null vectors that a model's structure gives a PSD matrix
 NEARLY_WHOLE = 1e-3
@@ -66,6 +68,14 @@ class Face:
         vars(form)["units"] = whole.units[0][rows], whole.units[1]
         return cls(form, rows, signs[rows])
 
+    @classmethod
+    def to_solve(cls, whole: ConicForm, is_kept: Array, dual: bool) -> Face:
+        """`of`, with the dependent columns of a PSD cone's dual face left out."""
+        face = cls.of(whole, is_kept, dual)
+        is_smaller = dual and face.form is not whole
+        has_matrix = (face.form.kinds == Kind.SEMIDEFINITE).any()
+        return replace(face, form=_independent(face.form)) if is_smaller and has_matrix else face
+
     def restricted(self, v: Array) -> Array:
         return self.signs * v[self.rows]
 
@@ -73,6 +83,20 @@ class Face:
         whole = np.zeros(count)
         whole[self.rows] = self.signs * v
         return whole
+
+
+def _independent(form: ConicForm) -> ConicForm:
+    """With zeros for the columns that a face has made dependent, as they spoil Newton's method."""
+    first = next(systems(BallMatrix.exact(form.transposed), form.units[0]), None)
+    if first is None or not len(first.proposal.implied):
+        return form
+    is_kept = np.ones(len(form.c))
+    is_kept[first.proposal.implied] = 0
+    A = sparse.csr_array(form.A.multiply(is_kept))
+    A.eliminate_zeros()
+    other = replace(form, A=A, c=form.c * is_kept)
+    vars(other)["units"] = form.units
+    return other
 
 
 def support(form: ConicForm, is_large: Array, dual: bool) -> Array:

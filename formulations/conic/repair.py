@@ -431,7 +431,7 @@ def _projected(
 ) -> Inside | None:
     floor, metric_margin = TYPICAL_SHARE * typical, METRIC_MARGIN
     for _ in range(MOST_ROUNDS):
-        face = Face.of(whole, is_kept, dual)
+        face = Face.to_solve(whole, is_kept, dual)
         form, start = face.form, face.restricted(v)
         if not form.cones:
             return Inside(0 * v if dual else x, is_kept)

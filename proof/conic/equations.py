@@ -27,7 +27,7 @@ from cvxmetric.proof.sparse import BallMatrix, magnified
 DENSE_SHARE = 0.05  # of a matrix's entries, from which a dense factorisation is the quicker
 MOST_DENSE = 50_000_000  # entries: 400 MB
 MOST_OPERATIONS = 3_000_000  # of an exact elimination, on 256 bits each: a few seconds
-MOST_WORD_OPERATIONS = 3e8  # of a dense one, on 64 bits each: about a second
+MOST_DENSE_OPERATIONS = 3e8  # of a dense one, on short numbers: a second or two
 SMALLEST_SCALE = 2.0**-300  # so that no scaled entry of ordinary size underflows
 
 
@@ -205,11 +205,10 @@ def _eliminate(
 
 
 def _dense_rank(rows: list[ExactRow], columns: list[int]) -> float:
-    """Fraction-free elimination, whose numbers grow by the entries' length with every pivot."""
-    pivots = min(len(rows), len(columns))
-    words = 1 + pivots * max(v.height_bits() for row in rows for v in row.values()) / 64
-    operations = len(rows) * len(columns) * pivots * words
-    if operations > MOST_WORD_OPERATIONS:
+    """FLINT's work grows about as the square of the entries' length."""
+    bits = max(value.height_bits() for row in rows for value in row.values())
+    operations = len(rows) * len(columns) * min(len(rows), len(columns)) * (1 + bits / 16) ** 2
+    if operations > MOST_DENSE_OPERATIONS:
         return math.inf
     checkpoint(100 * operations)
     matrix = fmpq_mat([[row.get(k, 0) for k in columns] for row in rows])

@@ -140,7 +140,7 @@ def _on_a_face(offers: Offers, dual: bool) -> Iterator[Iterate]:
     whole = offers.repair
     repair, is_kept = whole, np.ones(len(whole.form.b), dtype=bool)
     for _ in range(MOST_REDUCTIONS):
-        face = Face.of(repair.form, is_kept, dual)
+        face = Face.to_solve(repair.form, is_kept, dual)
         form = face.form
         run = Progress(replace(form, b=0 * form.b) if dual else replace(form, c=0 * form.c))
         yield from _counted(run.until(FACE_TOLERANCE))
@@ -153,7 +153,7 @@ def _on_a_face(offers: Offers, dual: bool) -> Iterator[Iterate]:
         if smaller.sum() >= is_kept.sum():
             return
         is_kept = smaller
-        face = Face.of(repair.form, is_kept, dual)
+        face = Face.to_solve(repair.form, is_kept, dual)
         run = Progress(face.form, offers.problem.form_unit)
         yield from _counted(run.until(0.1 * MARGIN * offers.tol))
         if not run.iterates or run.is_ray:
