@@ -4,7 +4,7 @@ FOLDERS := api datasets estimators formulations proof solvers validation
 # A strict editable install links file by file, so it is redone when the list of files changes.
 FILES := $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 # A benchmark is a script that runs by itself; the others there are imported or have their own rule.
-BENCHMARKS := $(filter-out %/accuracy.py %/libraries.py %_peer.py,$(shell grep -l __main__ benchmarks/*.py))
+BENCHMARKS := $(filter-out %/accuracy.py %/libraries.py %/mutants.py %_peer.py,$(shell grep -l __main__ benchmarks/*.py))
 
 .PHONY: demo test test-slow test-all lint docs pictures bench accuracy
 

@@ -191,7 +191,8 @@ class Repair:
     ) -> Iterator[Proposal]:
         matrix = self.program.A.T[columns]
         is_vague = bool(matrix.rad.nnz or self.program.c.rad.any())
-        residual = -matrix.times(y, -form.c[columns])
+        cost = Ball(form.c, self.program.c.rad * form.c.any())
+        residual = -matrix.times(y, -cost[columns])
         for system in systems(matrix, self._dual_weights(y, typical, is_vague)):
             yield Proposal(y, *system.solved(residual, columns), self.bases, cutoff)
 

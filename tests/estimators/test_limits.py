@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cvxmetric as cm
-from cvxmetric.estimators import base
+from cvxmetric.estimators import solving
 from cvxmetric.estimators.budget import FEWEST_SAMPLES, Budget
 from cvxmetric.formulations.hierarchical import problem as whole
 
@@ -39,7 +39,7 @@ def posed(monkeypatch):
 
     monkeypatch.setattr(Budget, "_speed", 5e10)
     monkeypatch.setattr(Budget, "left", property(lambda budget: budget.seconds))
-    monkeypatch.setattr(base, "run", stop)
+    monkeypatch.setattr(solving, "run", stop)
     return pose
 
 
@@ -79,9 +79,9 @@ def test_what_is_left_out_for_time_is_named(monkeypatch):
 
 
 def test_the_solver_gets_only_the_time_that_the_set_up_has_left(X, y, monkeypatch):
-    given, run = [], base.run
+    given, run = [], solving.run
     monkeypatch.setattr(Budget, "of", lambda seconds: Budget(seconds, Budget().began - 70))
-    monkeypatch.setattr(base, "run", lambda p, **k: given.append(k["max_time"]) or run(p, **k))
+    monkeypatch.setattr(solving, "run", lambda p, **k: given.append(k["max_time"]) or run(p, **k))
     cm.GMML(max_time=100).fit(X, y)
     assert given[0] <= 30
 

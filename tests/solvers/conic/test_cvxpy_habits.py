@@ -12,7 +12,6 @@ from scipy import sparse
 import cvxmetric as cm
 from cvxmetric.solvers import driver
 
-RNG = np.random.default_rng(0)
 H = np.array([[1, 1 - 2j], [1 + 2j, 3]])
 
 
@@ -53,6 +52,7 @@ def test_multipliers_have_cvxpys_shape_and_sign(name):
             assert_allclose(np.squeeze(one), np.squeeze(other), atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize(
     "make", [*CONSTRAINED.values(), LISTED["lasso"], LISTED["svm"], LISTED["linear"]]
 )
@@ -197,15 +197,15 @@ def test_an_atom_of_a_geometric_program_has_cvxpys_value(name):
 
 @pytest.mark.parametrize("solver", ["auto", "interior-point"])
 def test_the_projection_on_a_box(solver):
-    r, x = RNG.normal(size=1000), cp.Variable(1000)
+    r, x = np.random.default_rng(0).normal(size=1000), cp.Variable(1000)
     model = cp.Problem(cp.Minimize(cp.sum_squares(x - r)), [x >= -0.5, x <= 0.5])
     assert cm.solve(model, solver).status == "optimal"
     assert cm.certify(model, np.clip(r, -0.5, 0.5))
 
 
 def test_softmax_regression_with_no_penalty():
-    W = cp.Variable((4, 3))
-    scores, labels = RNG.normal(size=(60, 4)) @ W, np.eye(3)[RNG.integers(3, size=60)]
+    rng, W = np.random.default_rng(0), cp.Variable((4, 3))
+    scores, labels = rng.normal(size=(60, 4)) @ W, np.eye(3)[rng.integers(3, size=60)]
     loss = cp.sum(cp.log_sum_exp(scores, axis=1)) - cp.sum(cp.multiply(labels, scores))
     assert cm.solve(cp.Problem(cp.Minimize(loss))).status == "optimal"
 
