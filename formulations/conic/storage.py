@@ -32,6 +32,7 @@ def stored_model(model: Model) -> dict[str, Any]:
         "fractions": json.dumps(
             {k: [hex(n) for n in f.as_integer_ratio()] for k, f in tape.fractions.items()}
         ),
+        # Indices are stored as floats, like every array of a saved problem.
         "steps": [
             {"name": name, "inputs": [1.0 * part for part in inputs], "outputs": 1.0 * outputs}
             for name, inputs, outputs in model.steps
@@ -51,11 +52,9 @@ def loaded_tape(stored: dict[str, Any], variables: int, owners: int) -> tuple[Ta
     """The tape, its variables and its objective. The variables follow the first constants."""
     count = int(stored["registers"])
     outputs = sum(np.size(step["outputs"]) for step in stored["steps"])
-    if (
-        not len(FIRST_CONSTANTS) + variables
-        <= count
-        <= 2 * (variables + outputs + np.size(stored["numbers"]))
-    ):
+    # The tape is allocated at once, so its length must be in proportion to the file's.
+    most = 2 * (variables + outputs + np.size(stored["numbers"]))
+    if not len(FIRST_CONSTANTS) + variables <= count <= most:
         raise ValueError("damaged: its registers do not add up")
     tape = Tape()
     columns = tape.variables(variables)

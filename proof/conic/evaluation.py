@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Curvature(NamedTuple):
             holds(self.nonpositive, self.nonnegative),
         ]
 
-    def _of_atom(self, step: Step) -> list[Array]:
+    def _of_atom(self, step: Step) -> list[Any]:
         atom, count = ATOMS[step.name], len(step.outputs)
 
         def holds(kept: Array, flipped: Array) -> Array:

@@ -90,7 +90,7 @@ def exact_form(program: Program, reading: Callable[[float], Any]) -> Conic:
     cones = []
     for kind, size in zip(layout.kinds.tolist(), layout.sizes.tolist(), strict=True):
         alpha = next(alphas)[CONSTANT] if kind == Kind.POWER else None
-        cones.append(Cone(NAMES[kind], size, alpha))
+        cones.append(Cone(NAMES[Kind(kind)], size, alpha))
 
     count = len(program.columns)
     for step in (step for step in program.steps if step.name == "quad_form"):

@@ -68,10 +68,9 @@ class Tape:
         registers = np.arange(self.count, self.count + math.prod(shape))
         self.count += len(registers)
         if self.count > len(self.numbers):
-            self.numbers, self.is_constant, self.depths = (
-                np.resize(table, 2 * self.count)
-                for table in (self.numbers, self.is_constant, self.depths)
-            )
+            self.numbers = np.resize(self.numbers, 2 * self.count)
+            self.is_constant = np.resize(self.is_constant, 2 * self.count)
+            self.depths = np.resize(self.depths, 2 * self.count)
         self.numbers[registers] = np.nan
         self.is_constant[registers] = is_constant
         self.depths[registers] = depth

@@ -19,7 +19,7 @@ from cvxmetric.solvers.exact.work import (
     is_small,
     work,
 )
-from cvxmetric.solvers.solver import Iterate, Request, Solver, SolverError
+from cvxmetric.solvers.solver import Candidate, Iterate, Request, Solver, SolverError
 
 NO_FLOAT = "float64 cannot hold or prove an answer this close; solve_exactly gives more digits"
 
@@ -53,7 +53,10 @@ class HighPrecision(Solver):
             raise SolverError(f"{self.name} solves convex problems, not {problem!r}")
         if is_plain(problem) and work(problem) > MOST_WORK:
             raise TooLargeError(f"{problem!r} is too large for {self.name}: use {request.instead}")
-        yield from candidates(problem, request.tol)
-        # An earlier stage has said what a conic form lacks, and what to try.
-        is_explained = isinstance(problem, ConicProblem) and request.x is not None
+        has_bound = False
+        for iterate in candidates(problem, request.tol):
+            has_bound |= isinstance(iterate, Candidate) and iterate.dual is not None
+            yield iterate
+        # An earlier stage has said why a conic form has no bound, and what to try.
+        is_explained = isinstance(problem, ConicProblem) and request.x is not None and not has_bound
         return "" if is_explained else NO_FLOAT

@@ -19,7 +19,7 @@ MOST_COEFFICIENTS = 300_000  # of a conic form: a second or two to read as ratio
 MOST_UNKNOWNS = 5000  # of its Newton system, whose matrix then takes 200 MB
 WIDEST_CONE = 250
 QUICK_WORK = 1e6  # multiplications in a step, at which a whole run takes a few seconds
-QUICK_UNKNOWNS, QUICK_COEFFICIENTS = 150, 5000  # of a conic form, to the same end
+QUICK_UNKNOWNS, QUICK_COEFFICIENTS = 200, 5000  # of a conic form, to the same end
 MOST_CONIC_WORK = 2 * 10**9  # about half a minute a step; a conic form often needs only two
 MOST_WORK = 3e8  # about ten seconds a step
 

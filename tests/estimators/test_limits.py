@@ -116,7 +116,7 @@ def test_a_search_on_threads_leaves_the_process_as_it_was(X, y):
 
 def test_no_estimator_touches_the_warning_filters():
     """They belong to the process, so threads would restore them in the wrong order."""
-    for path in Path(base.__file__).parent.rglob("*.py"):
+    for path in Path(solving.__file__).parent.rglob("*.py"):
         assert not {"catch_warnings", "filterwarnings", "simplefilter"} & set(
             path.read_text(encoding="utf-8").replace("(", ".").split(".")
         )
