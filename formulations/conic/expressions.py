@@ -37,9 +37,9 @@ MOVES = {
 SOLVED_FOR = {
     "PartialProblem": "partial_optimize",
     "PerspectiveAtom": "perspective",
-    "perspective": "perspective",  # its class in older versions of CVXPY
     "SuppFuncAtom": "suppfunc",
 }
+RENAMED = {"huber": "HuberAtom", "perspective": "PerspectiveAtom"}  # since CVXPY 1.9
 APPROXIMATED = ("quantum_rel_entr", "OpRelEntrConeQuad", "RelEntrConeQuad")
 # A complex matrix's real embedding has each of its eigenvalues and singular values twice.
 DOUBLED = ("lambda_sum_largest", "log_det", "MatrixFrac", "normNuc", "tr_inv", "von_neumann_entr")
@@ -56,10 +56,9 @@ class Rationals(cp.Constant):
 def name_of(node: Any) -> str:
     """A user's own class is not CVXPY's, whatever it is called."""
     kind = type(node)
-    is_cvxpys = kind.__module__.startswith("cvxpy.")
-    return (
-        kind.__name__.removesuffix("Approx") if is_cvxpys else f"{kind.__module__}.{kind.__name__}"
-    )
+    if not kind.__module__.startswith("cvxpy."):
+        return f"{kind.__module__}.{kind.__name__}"
+    return RENAMED.get(kind.__name__, kind.__name__.removesuffix("Approx"))
 
 
 def parts(registers: Any) -> tuple[Indices, Indices]:
