@@ -137,8 +137,7 @@ def test_no_bound_is_above_a_published_optimum(shared_data, name):
 @pytest.mark.slow
 def test_the_infeasible_and_the_unbounded_problem_of_sdplib(shared_data):
     assert cm.solve(cm.read_sdpa(shared_data / "sdplib/infp1.dat-s")).status == "infeasible"
-    with pytest.warns(cm.ConvergenceWarning, match="unbounded"):
-        assert cm.solve(cm.read_sdpa(shared_data / "sdplib/infd1.dat-s")).lower_bound == -np.inf
+    assert cm.solve(cm.read_sdpa(shared_data / "sdplib/infd1.dat-s")).status == "unbounded"
 
 
 @pytest.mark.slow
