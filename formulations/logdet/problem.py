@@ -76,14 +76,21 @@ class LogDetProblem(LabelledPairs):
     def _prove(self, dual: Array, accuracy: float) -> tuple[Array, float]:
         """Move lam into the conjugate's domain, then shrink it until I + G / rho is definite."""
         a = self.loss.admissible(self.labels * as_floats(dual, "dual", shape=self.labels.shape))
-        value = self._dual_value(a, accuracy)
-        if np.isnan(value.mid) and np.isfinite(a).all():
-            slacks = self._checks.slacks(a, self._precisions[-1])
-            step = min(largest_step(Pencil(*slack))[0] for slack in slacks)
-            a = self.loss.admissible(a * SHRINK * step)
-            value = self._dual_value(a, accuracy)
-        bound = float(value.lower)
+        if a.any() and np.isfinite(a).all():
+            a = self._shrunk(a)
+        bound = float(self._dual_value(a, accuracy).lower)
         return (self.labels * a, bound) if bound > 0 else (np.zeros_like(a), LogDet.least)
+
+    def _shrunk(self, a: Array) -> Array:
+        """A multiple at which I + G / rho is PSD, found in as low a precision as will do."""
+        for precision in self._precisions:
+            steps = [largest_step(Pencil(*slack)) for slack in self._checks.slacks(a, precision)]
+            step, hoped = np.min(steps, axis=0)
+            if step == 1:
+                return a
+            if SHRINK * hoped <= step <= hoped < SHRINK:
+                break  # it is outside by more than rounding could explain
+        return self.loss.admissible(a * SHRINK * step)
 
     def _dual_value(self, a: Array, accuracy: float) -> Ball:
         if not a.any():

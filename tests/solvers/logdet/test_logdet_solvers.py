@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import cvxmetric as cm
+from cvxmetric.proof.pairs import Pairs
 from cvxmetric.solvers.logdet import newton_system
 from cvxmetric.solvers.logdet.relative import _Objective
 
@@ -55,6 +56,16 @@ def test_the_answer_by_hand_is_certified_and_explained(method):
     assert problem.dual_bound(np.array(lam))[1] == pytest.approx(optimum, rel=1e-12)
     assert_allclose(problem.loss.gaps(problem.distances(x), np.array(lam)), 0, atol=1e-13)
     assert (problem.loss.gaps(problem.distances(x), np.array(lam) / 2)[0]) > 1e-3
+
+
+def test_a_dual_far_outside_is_shrunk_without_exact_arithmetic(monkeypatch):
+    monkeypatch.delattr(Pairs, "_exact_scatter")
+    problem, (_, _, optimum) = BY_HAND["ITML"]
+    # I + G is [[1 - t, -t], [-t, 1 - t]] at lam = (0, -t), which is singular at t = 1/2.
+    dual, bound = problem.dual_bound(np.array([0, -3.0]))
+    assert bound <= optimum
+    assert_allclose(problem._shrunk(np.array([0, 3.0])), [0, 0.99 / 2], atol=1e-12)
+    assert dual[1] > -1 / 2
 
 
 def test_ldmls_bias_lies_midway():
