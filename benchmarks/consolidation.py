@@ -46,7 +46,7 @@ PARTS = {
     "million": [(20, 1_000_000, name) for name in CHANGES],
     "widest": [(500, 20_000, None)],
 }
-ALONE = ("million", "widest")  # release 68b6794 takes minutes on these
+ALONE = ("million", "widest")  # an earlier release takes minutes on these
 MOST_REPEATS = 9
 REPEATED_SECONDS = 0.6  # a row is repeated until it has taken so long
 
