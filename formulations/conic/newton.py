@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Scaling
@@ -18,7 +18,7 @@ from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence, di
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.proof.ball import UNIT
-from cvxmetric.proof.deadline import checkpoint, chunks
+from cvxmetric.proof.deadline import checkpoint
 
 WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 # The identity block is scaled to this, so that pivoting does not form the normal equations and
@@ -32,6 +32,7 @@ MOST_REFINEMENTS = 8
 POOR, FINE, ROUNDING = 100, 1e-7, 1e-13
 REFINED = 1e-11  # of the first residual: if a regularised solve leaves more, pivoting is needed
 QR_ENTRIES, QR_FLOPS = 2e7, 3e10  # of a wide cone's R A: a second or two an iteration
+QR_PANEL = 64  # columns that LAPACK's recursive QR takes at once: it suits tall matrices
 
 
 class Step(NamedTuple):
@@ -53,14 +54,22 @@ class _Wide(NamedTuple):
         height, width = self.part.shape
         return 0 < width < height and height * width <= min(QR_ENTRIES, QR_FLOPS / width)
 
+    @property
+    def as_multipliers(self) -> sparse.csr_array:
+        """The columns, with twice each entry off the diagonal."""
+        return self.part.multiply(self.scaling.cone.weights(2.0)[:, None]).tocsr()
+
     def triangular(self, count: int) -> sparse.csr_array:
         """A U with U'U = A'R'R A, whose condition number is the root of that product's."""
-        cone, G, each = self.scaling.cone, self.scaling.G[self.k], self.part.T.tocsr()
+        cone, W = self.scaling.cone, self.scaling.G[self.k].T.copy()
+        each = self.as_multipliers.T.tocsr()
         scaled = np.empty(each.shape)
-        for piece in chunks(len(scaled), cone.side**2, least=8):
-            scaled[piece] = cone.packed(G @ cone.matrices(each[piece].toarray()) @ G.T, ROOT)
+        for column in range(len(scaled)):
+            checkpoint(cone.side**3)
+            scaled[column] = cone.packed(cone.product(W, each, column), ROOT)
         checkpoint(2 * scaled.size * len(scaled))
-        U = sparse.csr_array(np.linalg.qr(scaled.T, mode="r"))
+        factored = linalg.lapack.dgeqrt(min(QR_PANEL, len(scaled)), scaled.T, overwrite_a=True)[0]
+        U = sparse.csr_array(np.triu(factored[: len(scaled)]))
         return sparse.csr_array((U.data, self.columns[U.indices], U.indptr), (len(scaled), count))
 
 
@@ -114,8 +123,7 @@ class NewtonSystem:
                 is_kept[columns] = False
             else:
                 refuse_dense(len(columns))
-                doubled = sparse.diags_array(scaling.cone.weights(2.0)) @ part
-                blocks.append((columns, scaling.cone.gram(scaling.G[k], doubled.tocsr())))
+                blocks.append((columns, scaling.cone.gram(scaling.G[k], cone.as_multipliers)))
         self.kept = np.flatnonzero(is_kept)
         self.unit = self._units(blocks, is_kept[:count])
         scaled = self.rows.multiply(self.unit[:count]).multiply(self.unit[count:, None])

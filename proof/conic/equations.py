@@ -25,6 +25,7 @@ from cvxmetric.proof.rational import fmpq_mat
 from cvxmetric.proof.sparse import BallMatrix, magnified
 
 DENSE_SHARE = 0.05  # of a matrix's entries, from which a dense factorisation is the quicker
+LONG_SHARE = 0.02  # of the same, from which a column's outer product is quicker in dense form
 MOST_DENSE = 50_000_000  # entries: 400 MB
 MOST_OPERATIONS = 3_000_000  # of an exact elimination, on 256 bits each: a few seconds
 MOST_DENSE_OPERATIONS = 3e8  # of a dense one, on short numbers: a second or two
@@ -105,12 +106,13 @@ def _least_singular_value(G: BallMatrix, shift: float) -> float:
 def gram_matrix(matrix: sparse.csr_array) -> Any:
     """M M', as an array if it is nearly full."""
     height, width = matrix.shape
-    products = float(np.sum(np.bincount(matrix.indices).astype(float) ** 2))
-    if products > 0.02 * height**2 * width and height * width <= MOST_DENSE:
-        checkpoint(height**2 * width)
-        dense = matrix.toarray()
-        return dense @ dense.T
-    checkpoint(100 * products)
+    products = np.bincount(matrix.indices, minlength=width).astype(float) ** 2  # of each column
+    is_long = products > LONG_SHARE * height**2
+    is_full = products.max(initial=0.0) > DENSE_SHARE * height**2 or 2 * is_long.sum() > width
+    checkpoint(100 * products[~is_long].sum() + height**2 * is_long.sum())
+    if is_full and height * max(height, is_long.sum()) <= MOST_DENSE:
+        long, short = matrix[:, is_long].toarray(), matrix[:, ~is_long]
+        return long @ long.T + (short @ short.T).toarray()
     gram = matrix @ matrix.T
     return gram.toarray() if gram.nnz > DENSE_SHARE * height**2 <= MOST_DENSE else gram
 

@@ -53,29 +53,42 @@ class ConicInteriorPoint(Solver):
     def iterates(self, problem: ConicProblem, request: Request) -> Generator[Iterate, None, str]:
         offers = Offers(problem, max(request.tol, FINEST))
         run = Progress(problem.form, problem.form_unit)
-        yield from _along_the_path(offers, run)
+        on_the_dual_face = _on_a_face(offers, dual=True)  # runs once, when it is first needed
+        yield from _along_the_path(offers, run, on_the_dual_face)
         if run.iterates and not run.is_ray:
             yield from offers.rounded(run.best.x, run.best.y)
         if offers.upper == math.inf:
             yield from _feasibility(offers, run)
+        if not (run.falls or offers.is_closed):
+            yield from on_the_dual_face
         if run.iterates and offers.lower == -math.inf:
             yield Candidate(None, steps=0, ray=run.best.x)
-        if not (run.falls or offers.is_closed):
-            yield from _on_a_face(offers, dual=True)
         if offers.upper == math.inf and not run.is_ray:
             yield from _on_a_face(offers, dual=False)
         return offers.shortcoming(run.falls)
 
 
-def _along_the_path(offers: Offers, run: Progress) -> Iterator[Iterate]:
+def _along_the_path(
+    offers: Offers, run: Progress, on_the_dual_face: Iterator[Iterate]
+) -> Iterator[Iterate]:
     """The last iterates are the most accurate, but earlier ones are easier to prove."""
     problem, wanted, is_offered = offers.problem, MARGIN * offers.tol, False
     earlier: dict[float, PathIterate] = {}
+
+    def answer(here: PathIterate) -> Iterator[Iterate]:
+        if run.diverges and offers.lower == -math.inf:
+            # Repairing this dual would take long, and most likely fail.
+            yield offers.point(here.x, here.y)
+            yield from on_the_dual_face
+        yield from offers.answer(here.x, here.y)
+
     for error in run.until(FINEST):
         yield lambda: Candidate(problem.variables.at(run.best.x), run.best.y)
         is_offered = error <= wanted
         if is_offered:
-            yield from offers.answer(run.best.x, run.best.y)
+            yield from answer(run.best)
+            while earlier:
+                yield from answer(earlier.popitem()[1])
             wanted = error / 30
             if offers.upper - offers.lower == math.inf:
                 break  # without an interior, the path only crawls on from here
@@ -87,7 +100,7 @@ def _along_the_path(offers: Offers, run: Progress) -> Iterator[Iterate]:
     if run.iterates and not run.is_ray:
         left = [] if is_offered else [run.best]
         for here in dict.fromkeys([*left, *reversed(earlier.values())]):
-            yield from offers.answer(here.x, here.y)
+            yield from answer(here)
 
 
 def _counted(errors: Iterator[float]) -> Iterator[Iterate]:

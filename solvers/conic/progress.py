@@ -17,6 +17,7 @@ MOST_ITERATIONS = 200
 # Kappa grows along a ray, but also for a while on the way to a very large solution.
 LEAST_RAY, CERTAIN_RAY = 1e5, 1e30
 LEAST_SLOPE = 1e-5  # of a ray: a bounded problem with no dual has rays of slope near zero
+MIDWAY, GROWTH = 1e-3, 30  # from this error on, an x that converges does not grow so many times
 LEAST_TAU = 1e-18  # 1 / tau is how far the iterates have outgrown the start
 
 
@@ -26,6 +27,7 @@ class Progress:
         self.form, self.unit = form, unit
         self.iterates: list[Iterate] = []  # the best one since kappa's peak, if there is one
         self.first = self.peak = 0.0  # of kappa
+        self.midway_size = math.inf  # of x
 
     def until(self, tol: float) -> Iterator[float]:
         """Iterate, and yield the relative error of the best iterate so far."""
@@ -43,6 +45,8 @@ class Progress:
             if here.mu * here.tau**2 > EARLY * self.first:
                 waited = 0
             error = self.best.error / (self.unit(self.best.objective) if self.unit else self.first)
+            if error <= MIDWAY and self.midway_size == math.inf:
+                self.midway_size = self._size
             yield error
             is_over = waited >= PATIENCE or count >= MOST_ITERATIONS
             if error <= tol or is_over or here.kappa > CERTAIN_RAY * self.first:
@@ -51,6 +55,15 @@ class Progress:
     @property
     def best(self) -> Iterate:
         return self.iterates[-1]
+
+    @property
+    def _size(self) -> float:
+        return float(np.abs(self.best.x / self.form.units[1]).max(initial=0.0))
+
+    @property
+    def diverges(self) -> bool:
+        """Whether x grows as the error falls, which is a sign that the duals have no interior."""
+        return self._size > GROWTH * self.midway_size
 
     @property
     def is_ray(self) -> bool:

@@ -101,20 +101,20 @@ class Semidefinite(Cone):
         used = distinct(each.indices)
         part, places = each[:, used], self._flat[used]
         for piece in chunks(len(heavy), len(used), least=16):
-            products = [self._product(inner, each, k).take(places) for k in heavy[piece]]
+            products = [self.product(inner, each, k).take(places) for k in heavy[piece]]
             traces = part @ np.array(products).T
             result[heavy[piece]] = traces.T
             result[np.ix_(light, heavy[piece])] = traces[light]
         return result
 
-    def _product(self, inner: Array, each: sparse.csr_array, k: int) -> Array:
-        """W Y W, for the Y in row k."""
+    def product(self, W: Array, each: sparse.csr_array, k: int) -> Array:
+        """W'Y W, for the Y in row k."""
         run = slice(each.indptr[k], each.indptr[k + 1])
         ends = np.array([index[each.indices[run]] for index in self.triangle])
         rows = distinct(ends.ravel())
         half = np.zeros((len(rows), len(rows)))
         half[*np.searchsorted(rows, ends)] = each.data[run] / 2
-        return inner[rows].T @ ((half + half.T) @ inner[rows])
+        return W[rows].T @ ((half + half.T) @ W[rows])
 
     def _split(self, each: sparse.csr_array) -> tuple[Indices, Indices]:
         """The sparsest Ys and the rest, cut where the work is least."""
