@@ -19,6 +19,7 @@ from cvxmetric.formulations.conic.cones.cone import Cone, Nonnegative, Scaling, 
 from cvxmetric.formulations.conic.cones.nonsymmetric import Exponential, Power
 from cvxmetric.formulations.conic.cones.second_order import Rotated, SecondOrder
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
+from cvxmetric.formulations.conic.schur import WIDE_SIDE, WideCone
 from cvxmetric.proof.conic.cones import Kind
 from cvxmetric.proof.conic.program import Program
 
@@ -73,6 +74,16 @@ class ConicForm:
             rows = self.starts[chosen, None] + np.arange(size)
             groups.append(CLASSES[kind](rows, self.alphas[chosen]))
         return groups
+
+    @cached_property
+    def wide_cones(self) -> list[list[WideCone]]:
+        """For each of `cones`, its members if they are wide PSD cones."""
+        return [
+            [WideCone.of(cone, k, self.A) for k in range(len(cone.rows))]
+            if isinstance(cone, Semidefinite) and cone.side >= WIDE_SIDE
+            else []
+            for cone in self.cones
+        ]
 
     @cached_property
     def transposed(self) -> sparse.csr_array:

@@ -10,17 +10,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Scaling
-from cvxmetric.formulations.conic.cones.semidefinite import ROOT, Congruence, distinct
+from cvxmetric.formulations.conic.cones.semidefinite import Congruence
 from cvxmetric.formulations.conic.factorisation import Block, Factorisation, refuse_dense
 from cvxmetric.formulations.conic.form import ConicForm
+from cvxmetric.formulations.conic.schur import SchurComplement, WideCone
 from cvxmetric.proof.ball import UNIT
-from cvxmetric.proof.deadline import checkpoint
 
-WIDE_SIDE = 13  # from here on, a PSD cone enters through its Schur complement
 # The identity block is scaled to this, so that pivoting does not form the normal equations and
 # square the condition number (Bjorck, 1967).
 IDENTITY = 1e-4
@@ -31,46 +30,12 @@ MOST_REFINEMENTS = 8
 # of its first residual than rounding would.
 POOR, FINE, ROUNDING = 100, 1e-7, 1e-13
 REFINED = 1e-11  # of the first residual: if a regularised solve leaves more, pivoting is needed
-QR_ENTRIES, QR_FLOPS = 2e7, 3e10  # of a wide cone's R A: a second or two an iteration
-QR_PANEL = 64  # columns that LAPACK's recursive QR takes at once: it suits tall matrices
 
 
 class Step(NamedTuple):
     x: Array
     w: Array
     y: Array  # R'w
-
-
-class _Wide(NamedTuple):
-    """One wide PSD cone."""
-
-    scaling: Congruence
-    k: int
-    columns: Indices  # that its rows touch
-    part: sparse.csr_array  # those rows and columns of A
-
-    @property
-    def suits_qr(self) -> bool:
-        height, width = self.part.shape
-        return 0 < width < height and height * width <= min(QR_ENTRIES, QR_FLOPS / width)
-
-    @property
-    def as_multipliers(self) -> sparse.csr_array:
-        """The columns, with twice each entry off the diagonal."""
-        return self.part.multiply(self.scaling.cone.weights(2.0)[:, None]).tocsr()
-
-    def triangular(self, count: int) -> sparse.csr_array:
-        """A U with U'U = A'R'R A, whose condition number is the root of that product's."""
-        cone, W = self.scaling.cone, self.scaling.G[self.k].T.copy()
-        each = self.as_multipliers.T.tocsr()
-        scaled = np.empty(each.shape)
-        for column in range(len(scaled)):
-            checkpoint(cone.side**3)
-            scaled[column] = cone.packed(cone.product(W, each, column), ROOT)
-        checkpoint(2 * scaled.size * len(scaled))
-        factored = linalg.lapack.dgeqrt(min(QR_PANEL, len(scaled)), scaled.T, overwrite_a=True)[0]
-        U = sparse.csr_array(np.triu(factored[: len(scaled)]))
-        return sparse.csr_array((U.data, self.columns[U.indices], U.indptr), (len(scaled), count))
 
 
 class NewtonSystem:
@@ -83,47 +48,50 @@ class NewtonSystem:
 
     def _build(self, by_qr: bool) -> None:
         form = self.form
-        factors, signs, wide = [sparse.csr_array((0, len(form.c)))], [np.empty(0)], []
-        for cone, scaling in zip(form.cones, self.scalings, strict=True):
-            if isinstance(scaling, Congruence) and scaling.cone.side >= WIDE_SIDE:
-                for k, part in enumerate(form.A[rows] for rows in cone.rows):
-                    columns = distinct(part.indices)
-                    one = _Wide(scaling, k, columns, part[:, columns])
-                    if by_qr and one.suits_qr:
-                        factors.append(one.triangular(len(form.c)))
-                        signs.append(np.ones(factors[-1].shape[0]))
-                    else:
-                        wide.append(one)
-            else:
+        count = len(form.c)
+        factors, signs = [sparse.csr_array((0, count))], [np.empty(0)]
+        wide: list[tuple[Congruence, WideCone]] = []
+        for cone, scaling, cones in zip(form.cones, self.scalings, form.wide_cones, strict=True):
+            if not (cones and isinstance(scaling, Congruence)):
                 factor, sign = scaling.factor()
                 factors.append(factor @ form.A[cone.rows.ravel()])
                 signs.append(sign)
+                continue
+            for one in cones:
+                if by_qr and one.suits_qr:
+                    U = sparse.csr_array(one.schur.triangular_root(scaling.G[one.k]))
+                    entries = U.data, one.columns[U.indices], U.indptr
+                    factors.append(sparse.csr_array(entries, (U.shape[0], count)))
+                    signs.append(np.ones(U.shape[0]))
+                else:
+                    wide.append((scaling, one))
         self.rows, self.signs = sparse.vstack(factors, format="csr"), np.concatenate(signs)
-        self.may_improve = any(one.suits_qr for one in wide)  # by a QR factor, if a solve is poor
+        self.may_improve = any(
+            one.suits_qr for _, one in wide
+        )  # by a QR factor, if a solve is poor
         self._factor(wide)
 
-    def _factor(self, wide: list[_Wide]) -> None:
+    def _factor(self, wide: list[tuple[Congruence, WideCone]]) -> None:
         """A PSD cone whose entries are variables is eliminated with them, if that leaves less."""
         count = len(self.form.c)
-        shared = np.bincount(np.concatenate([[], *(w.columns for w in wide)]).astype(int)) > 1
+        shared = np.bincount(np.concatenate([[], *(w.columns for _, w in wide)]).astype(int)) > 1
         blocks: list[Block] = []
-        self.variables: list[_Wide] = []
+        self.variables: list[tuple[Congruence, int, Indices, sparse.csr_array]] = []
         is_kept = np.ones(count + len(self.signs), dtype=bool)
-        for cone in wide:
-            scaling, k, columns, part = cone
-            border = self.rows[:, columns]
-            touched = np.flatnonzero(np.diff(border.indptr))
-            refuse_dense(min(len(touched), len(columns)))
-            is_square = part.shape == (part.nnz, part.nnz) and np.diff(part.indptr).all()
-            if is_square and len(touched) < len(columns) and not shared[columns].any():
-                part.data = 1 / part.data  # now it is the inverse's transpose
-                gram = scaling.cone.gram(scaling.inverse[k].T, (part @ border[touched].T).tocsr())
-                blocks.append((count + touched, -gram))
-                self.variables.append(cone)
-                is_kept[columns] = False
-            else:
-                refuse_dense(len(columns))
-                blocks.append((columns, scaling.cone.gram(scaling.G[k], cone.as_multipliers)))
+        for scaling, one in wide:
+            columns, inverse = one.columns, one.inverse_transpose
+            if inverse is not None and not shared[columns].any():
+                border = self.rows[:, columns]
+                touched = np.flatnonzero(np.diff(border.indptr))
+                if len(touched) < len(columns):
+                    refuse_dense(len(touched))
+                    schur = SchurComplement(one.cone, inverse @ border[touched].T)
+                    blocks.append((count + touched, -schur.at(scaling.inverse[one.k].T)))
+                    self.variables.append((scaling, one.k, columns, inverse))
+                    is_kept[columns] = False
+                    continue
+            refuse_dense(len(columns))
+            blocks.append((columns, one.schur.at(scaling.G[one.k])))
         self.kept = np.flatnonzero(is_kept)
         self.unit = self._units(blocks, is_kept[:count])
         scaled = self.rows.multiply(self.unit[:count]).multiply(self.unit[count:, None])

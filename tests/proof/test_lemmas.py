@@ -5,9 +5,10 @@ Random data rounds far less than the worst case, so no comparison with fractions
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from cvxmetric.proof.ball import UNIT, Ball, gamma
-from cvxmetric.proof.conic.equations import Equations, solution_radii
+from cvxmetric.proof.conic.equations import Equations, gram_matrix, solution_radii
 from cvxmetric.proof.definite import gram, margin
 from cvxmetric.proof.kernels import DoubletKernel
 from cvxmetric.proof.many_pairs import CentredSamples
@@ -90,3 +91,13 @@ def test_lemma_14_no_shift_counts_that_the_rounding_of_the_gram_matrix_could_und
     rounding = 4096 * UNIT / 4
     assert radii(1.9 * rounding) is None
     assert covers(radii(3 * rounding), 1 / UNIT, 1 / 128 / np.sqrt(1.5 * rounding))
+
+
+@pytest.mark.parametrize("long_columns", [0, 1, 60])
+def test_lemma_14_the_gram_matrix_holds_every_column_once(long_columns):
+    """Small integers, so that no product rounds."""
+    rng = np.random.default_rng(long_columns)
+    M = np.hstack([np.eye(100), rng.integers(-9, 10, (100, long_columns)), np.eye(100, k=3)])
+    found = gram_matrix(sparse.csr_array(M))
+    assert sparse.issparse(found) == (long_columns == 0)
+    assert np.array_equal(sparse.csr_array(found).toarray(), M @ M.T)

@@ -10,17 +10,14 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.conic.cones.cone import Cone, Scaling, reciprocal
 from cvxmetric.proof.conic.cones import triangle_places
-from cvxmetric.proof.deadline import checkpoint, chunks
+from cvxmetric.proof.deadline import checkpoint
 
 ROOT = math.sqrt(2)
 LEAST_SQUARE = 1e-6  # of the largest: a smaller eigenvalue of a square has lost too many digits
-PRODUCT_FLOPS = 1e6  # what Python's own work on one product costs
-GATHER_FLOPS = 300  # what one entry of a Kronecker product costs, in flops of a dense product
 
 
 class Semidefinite(Cone):
@@ -41,7 +38,7 @@ class Semidefinite(Cone):
         return triangle_places(self.side)
 
     @cached_property
-    def _flat(self) -> Indices:
+    def flat(self) -> Indices:
         """Where each entry of the triangle lies in the matrix."""
         return self.triangle[0] * self.side + self.triangle[1]
 
@@ -54,7 +51,7 @@ class Semidefinite(Cone):
 
     def packed(self, matrices: Array, off_diagonal: float = 1.0) -> Array:
         entries = matrices.reshape(*matrices.shape[:-2], self.side**2)
-        return entries.take(self._flat, axis=-1) * self.weights(off_diagonal)
+        return entries.take(self.flat, axis=-1) * self.weights(off_diagonal)
 
     def centre(self) -> Array:
         return np.tile(self.weights(0.0), (len(self.rows), 1))
@@ -86,73 +83,12 @@ class Semidefinite(Cone):
     def scaling(self, s: Array, y: Array) -> Congruence:
         return Congruence(self, s, y)
 
-    def gram(self, factor: Array, columns: sparse.csr_array) -> Array:
-        """The traces of F Y_i F' F Y_j F', where each column holds a Y as a multiplier does.
-
-        The sparsest Ys meet through a Kronecker product, and each of the others is multiplied out
-        on its own rows (Fujisawa, Kojima and Nakata, 1997).
-        """
-        each, inner = columns.T.tocsr(), factor.T @ factor
-        light, heavy = self._split(each)
-        if not len(heavy):
-            return self._gathered(inner, each)
-        result = np.empty((each.shape[0], each.shape[0]))
-        result[np.ix_(light, light)] = self._gathered(inner, each[light])
-        used = distinct(each.indices)
-        part, places = each[:, used], self._flat[used]
-        for piece in chunks(len(heavy), len(used), least=16):
-            products = [self.product(inner, each, k).take(places) for k in heavy[piece]]
-            traces = part @ np.array(products).T
-            result[heavy[piece]] = traces.T
-            result[np.ix_(light, heavy[piece])] = traces[light]
-        return result
-
-    def product(self, W: Array, each: sparse.csr_array, k: int) -> Array:
-        """W'Y W, for the Y in row k."""
-        run = slice(each.indptr[k], each.indptr[k + 1])
-        ends = np.array([index[each.indices[run]] for index in self.triangle])
-        rows = distinct(ends.ravel())
-        half = np.zeros((len(rows), len(rows)))
-        half[*np.searchsorted(rows, ends)] = each.data[run] / 2
-        return W[rows].T @ ((half + half.T) @ W[rows])
-
-    def _split(self, each: sparse.csr_array) -> tuple[Indices, Indices]:
-        """The sparsest Ys and the rest, cut where the work is least."""
-        lengths = np.diff(each.indptr)
-        order = np.argsort(lengths, kind="stable")
-        ordered = each[order]
-        firsts = np.sort(np.unique(ordered.indices, return_index=True)[1])
-        used = np.searchsorted(firsts, ordered.indptr).astype(float)  # entries, by the first k Ys
-        rows = np.minimum(2.0 * lengths[order], self.side)
-        saved = np.cumsum(PRODUCT_FLOPS + self.side**2 * (2 * rows + GATHER_FLOPS / 10))
-        cut = np.argmin(GATHER_FLOPS * used**2 - np.append(0, saved))
-        return np.sort(order[:cut]), order[cut:]
-
-    def _gathered(self, inner: Array, each: sparse.csr_array) -> Array:
-        used = distinct(each.indices)
-        part, (i, j) = each[:, used], (index[used] for index in self.triangle)
-        columns, left, right = part.T.tocsr(), inner[i], inner[j]
-        result = np.zeros((each.shape[0], each.shape[0]))
-        for piece in chunks(len(used), len(used), least=256):
-            a, b = i[piece], j[piece]
-            kronecker = left.take(a, axis=1) * right.take(b, axis=1)
-            kronecker += left.take(b, axis=1) * right.take(a, axis=1)
-            rows = columns[piece] / 2
-            touched = distinct(rows.indices)
-            result[touched] += rows[:, touched].T @ (part @ kronecker).T
-        return result
-
 
 @lru_cache(maxsize=64)
 def _weights(side: int, off_diagonal: float) -> Array:
     weights = np.full(side * (side + 1) // 2, off_diagonal)
     weights[np.diagonal(triangle_places(side))] = 1.0
     return weights
-
-
-def distinct(indices: Indices) -> Indices:
-    """`np.unique`, in linear time."""
-    return np.flatnonzero(np.bincount(indices))
 
 
 class Congruence(Scaling):

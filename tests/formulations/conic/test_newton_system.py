@@ -6,6 +6,7 @@ from scipy import sparse
 from cvxmetric.formulations.conic.cones.semidefinite import Semidefinite
 from cvxmetric.formulations.conic.form import ConicForm
 from cvxmetric.formulations.conic.newton import NewtonSystem
+from cvxmetric.formulations.conic.schur import SchurComplement
 from cvxmetric.proof.conic.cones import Kind
 
 SIDE = 30
@@ -22,7 +23,10 @@ def test_the_schur_complement_of_sparse_and_dense_matrices(densities):
     rng, cone = np.random.default_rng(0), Semidefinite(np.arange(SIZE)[None], np.zeros(1))
     F, Y = rng.normal(size=(SIDE, SIDE)), columns(rng, densities)
     scaled = F @ cone.matrices(Y.toarray().T, 2) @ F.T
-    assert_allclose(cone.gram(F, Y), np.einsum("aij,bji->ab", scaled, scaled), rtol=1e-10)
+    schur, traces = SchurComplement(cone, Y), np.einsum("aij,bji->ab", scaled, scaled)
+    assert_allclose(schur.at(F), traces, rtol=1e-10)
+    U = schur.triangular_root(F)
+    assert_allclose(U.T @ U, traces, atol=1e-12 * traces.max())
 
 
 def test_a_step_is_accurate_where_the_schur_complement_is_singular_in_float64():
