@@ -74,21 +74,19 @@ def _along_the_path(
     """The last iterates are the most accurate, but earlier ones are easier to prove."""
     problem, wanted, is_offered = offers.problem, MARGIN * offers.tol, False
     earlier: dict[float, PathIterate] = {}
-
-    def answer(here: PathIterate) -> Iterator[Iterate]:
-        if run.diverges and offers.lower == -math.inf:
-            # Repairing this dual would take long, and most likely fail.
-            yield offers.point(here.x, here.y)
-            yield from on_the_dual_face
-        yield from offers.answer(here.x, here.y)
-
     for error in run.until(FINEST):
         yield lambda: Candidate(problem.variables.at(run.best.x), run.best.y)
+        if run.diverges:
+            # Repairing this path's duals would take long and fail, so only its points are of use.
+            yield from on_the_dual_face
+            if offers.would_close(run.best.objective):
+                yield offers.point(run.best.x, run.best.y)
         is_offered = error <= wanted
         if is_offered:
-            yield from answer(run.best)
+            yield from offers.answer(run.best.x, run.best.y)
             while earlier:
-                yield from answer(earlier.popitem()[1])
+                here = earlier.popitem()[1]
+                yield from offers.answer(here.x, here.y)
             wanted = error / 30
             if offers.upper - offers.lower == math.inf:
                 break  # without an interior, the path only crawls on from here
@@ -100,7 +98,7 @@ def _along_the_path(
     if run.iterates and not run.is_ray:
         left = [] if is_offered else [run.best]
         for here in dict.fromkeys([*left, *reversed(earlier.values())]):
-            yield from answer(here)
+            yield from offers.answer(here.x, here.y)
 
 
 def _counted(errors: Iterator[float]) -> Iterator[Iterate]:
@@ -178,7 +176,7 @@ def _on_a_face(offers: Offers, dual: bool) -> Iterator[Iterate]:
         else:
             yield offers.point(x, y, is_kept=is_kept)
         offers.repair = whole
-        if offers.is_closed:
+        if offers.is_closed or (dual and offers.would_close(run.best.objective)):
             return
 
 

@@ -119,6 +119,10 @@ class Offers:
     def is_closed(self) -> bool:
         return self.upper - self.lower <= self.tol * self.unit(self.upper) < math.inf
 
+    def would_close(self, value: float) -> bool:
+        """Whether a feasible point of this objective would be the first to close the gap."""
+        return not self.is_closed and 0 <= value - self.lower <= self.tol * self.unit(value)
+
     def shortcoming(self, seems_unbounded: bool) -> str:
         """What is left unproved, and what to try."""
         if not self.problem.has_lower_bounds:

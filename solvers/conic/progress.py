@@ -17,7 +17,7 @@ MOST_ITERATIONS = 200
 # Kappa grows along a ray, but also for a while on the way to a very large solution.
 LEAST_RAY, CERTAIN_RAY = 1e5, 1e30
 LEAST_SLOPE = 1e-5  # of a ray: a bounded problem with no dual has rays of slope near zero
-MIDWAY, GROWTH = 1e-3, 30  # from this error on, an x that converges does not grow so many times
+MIDWAY, GROWTH = 1e-3, 10  # from this error on, an x that converges does not grow so many times
 LEAST_TAU = 1e-18  # 1 / tau is how far the iterates have outgrown the start
 
 
