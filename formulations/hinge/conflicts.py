@@ -1,4 +1,4 @@
-"""Proofs that no metric keeps similar pairs within mu and dissimilar ones beyond beta.
+"""The search for a proof that no metric keeps similar pairs within mu and others beyond beta.
 
 A proof is a lam >= 0 with sum_p y_p lam_p A_p PSD and beta sum_dis lam > mu sum_sim lam. A
 feasible M would make the inner product of that sum with M negative (Farkas).
@@ -17,7 +17,6 @@ from cvxmetric.proof.deadline import checkpoint, chunks
 from cvxmetric.proof.definite import is_psd
 from cvxmetric.proof.pairs import Pairs, Precision
 from cvxmetric.proof.step import Step
-from cvxmetric.proof.terms import Cap
 
 RANK_CUTOFF = 1e-13  # directions this much shorter than the longest are rounding
 # Small multipliers are mostly noise, and short proofs read better.
@@ -25,22 +24,15 @@ CUTOFFS = (1e-2, 1e-5, 1e-9, 0.0)
 NEAR_MISS = 1 + 1e-9  # of the factor that a proof needs, within which the guess is tried as it is
 
 
-def conflict(step: Step, lam: Array, Zs: list[Array]) -> tuple[Array, list[Array]] | None:
-    """A dual point that the kernel takes as a proof, made from an admissible guess, or None."""
-    if not lam @ (step.labels * step.b()) < 0:
-        return None
-    if step.refutes_with_caps(lam, Zs):
-        return lam, [Z * isinstance(h, Cap) for h, Z in zip(step.penalties, Zs, strict=True)]
+def conflict_guesses(step: Step, lam: Array) -> Iterator[Array]:
+    """Multipliers for the kernel to check, made from an admissible dual point."""
     # The search takes one threshold a kind, so it is given their means.
     mu, beta = (_mean(step.b(), lam * (step.labels == y)) for y in (1, -1))
     for guess in _plausible(step.pairs, step.labels > 0, mu, beta, lam):
-        ray = guess * step.counts()
-        if any(step.refutes(ray, precision) for precision in _worth_trying(step, ray)):
-            return ray, [np.zeros_like(Z) for Z in Zs]
-    return None
+        yield guess * step.counts()
 
 
-def _worth_trying(step: Step, lam: Array) -> Iterator[Precision]:
+def worth_trying(step: Step, lam: Array) -> Iterator[Precision]:
     """Only a sum that is singular to rounding is worth more than plain precision."""
     yield Precision.PLAIN
     if not np.isfinite(lam).all():

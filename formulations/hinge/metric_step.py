@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from cvxmetric.formulations import checks, penalised
 from cvxmetric.formulations.checks import Array, Indices
 from cvxmetric.formulations.hinge import repair
-from cvxmetric.formulations.hinge.conflicts import conflict
+from cvxmetric.formulations.hinge.conflicts import conflict_guesses, worth_trying
 from cvxmetric.formulations.hinge.problem import HingeProblem
 from cvxmetric.formulations.hinge.program import HingeProgram
 from cvxmetric.formulations.operators.differences import Differences
@@ -28,6 +28,7 @@ from cvxmetric.proof.ball import Ball, quietly
 from cvxmetric.proof.deadline import chunks
 from cvxmetric.proof.pairs import Pairs, Precision
 from cvxmetric.proof.step import Step
+from cvxmetric.proof.terms import Cap
 from cvxmetric.proof.verdict import Ceiling
 
 if TYPE_CHECKING:
@@ -278,8 +279,19 @@ class MetricStep(penalised.Penalised, HingeProblem):
 
     @quietly
     def infeasibility_proof(self, dual: Any) -> Any:
-        proof = conflict(self._checks, *self._admissible(dual)) if math.isinf(self.C) else None
-        return None if proof is None else self._joined(*proof)
+        if math.isfinite(self.C):
+            return None
+        step = self._checks
+        lam, Zs = self._admissible(dual)
+        if not lam @ (step.labels * step.b()) < 0:
+            return None
+        if step.refutes_with_caps(lam, Zs):
+            of_caps = [Z * isinstance(h, Cap) for h, Z in zip(step.penalties, Zs, strict=True)]
+            return self._joined(lam, of_caps)
+        for ray in conflict_guesses(step, lam):
+            if any(step.refutes(ray, precision) for precision in worth_trying(step, ray)):
+                return self._joined(ray, [np.zeros_like(Z) for Z in Zs])
+        return None
 
     @quietly
     def explain(self, x: Array, dual: Any) -> list[Finding]:

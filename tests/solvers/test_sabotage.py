@@ -31,6 +31,14 @@ def test_the_papers_problems_survive_a_fault_in_each_operator_and_repair(name):
     assert false_claims(family, sorted(family.called), cycle(FAULTS)) == []
 
 
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_the_search_for_a_conflict_gives_no_false_proof(fault):
+    family = family_named("infeasible M-step")
+    searches = [target for target in sorted(family.called) if ".conflicts." in target]
+    assert searches
+    assert false_claims(family, searches, cycle([fault])) == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_no_fault_gives_a_false_claim(name):
