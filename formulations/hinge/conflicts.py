@@ -38,7 +38,8 @@ def worth_trying(step: Step, lam: Array) -> Iterator[Precision]:
     if not np.isfinite(lam).all():
         return
     near, far = (step.pairs.scatter(lam * (step.labels == y), Precision.PLAIN) for y in (1, -1))
-    floor = np.diag(1e-9 * np.diagonal((near + far).upper) + 1e-300)
+    sizes = np.diagonal((near + far).mid)
+    floor = np.diag(1e-9 * sizes + (sizes == 0))  # a constant feature is no obstacle
     if is_psd(near * (1 + 1e-6) - far + floor):
         yield from (Precision.SPLIT, Precision.EXACT)
 

@@ -91,6 +91,15 @@ class TestHardConstraints:
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+def test_a_conflict_is_proved_beside_a_copied_and_a_constant_feature(scale):
+    """The similar pair is longer than the dissimilar one, in the only direction there is."""
+    X = scale * np.outer([0, 1, 3], [1, 1, 0])
+    step = cm.MetricStep([X], [[0, 1], [0, 2]], [-1, 1], mu=1, beta=1, C=np.inf)
+    assert step.infeasibility_proof(np.array([1.0, 0.5])) is not None
+    assert cm.solve(step).status == "infeasible"
+
+
 @pytest.mark.parametrize(("mu", "status"), [(0.5, "infeasible"), (1.0, "optimal")])
 def test_hard_constraints_on_few_wide_samples_are_proved(shared_data, mu, status):
     step = step_from_data(cm.load(shared_data / "nutrimouse.npz"), 80, 1000, mu=mu, C=math.inf)
