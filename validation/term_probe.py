@@ -68,8 +68,11 @@ class Probe:
         steps = np.full(self.shape, step) if isinstance(self.term, Loss) else step
         return self._called("prox", self.shape, v, steps)
 
-    def nearly(self, z: Array, tol: float) -> Array:
-        """z, moved into the conjugate's domain if that is only a little way."""
+    def nearly(self, z: Array, tol: float, size: float) -> Array:
+        """z, moved into the conjugate's domain if that is only a little way.
+
+        z is a difference of terms of this size, so it may be nothing but their rounding.
+        """
         if math.isfinite(self.conjugate(z)):
             return z
         try:
@@ -77,7 +80,7 @@ class Probe:
             inside = np.clip(z, *term.slopes) if isinstance(term, Loss) else term.admissible(z)
         except ValueError:
             return z
-        return inside if np.abs(inside - z).max() <= tol * max(np.abs(z).max(), 1e-6) else z
+        return inside if np.abs(inside - z).max() <= tol * max(np.abs(z).max(), 1e-6 * size, 1e-6) else z
 
     @cached_property
     def _declared(self) -> tuple[Any, Any, list[Any]]:

@@ -161,7 +161,7 @@ class _Check:
             due = float(np.vdot(z, p)) - here
             floor = abs(here) + float(np.sum(v**2)) / step
             # Rounding may put a slope just outside the domain, from where solvers repair it too.
-            given = probe.conjugate(probe.nearly(z, tol) if exact else z)
+            given = probe.conjugate(probe.nearly(z, tol, np.abs(v).max() / step) if exact else z)
             if (exact or math.isfinite(given)) and not abs(given - due) <= tol * floor:
                 yield f"at a slope of {_size(z)} it gives {given:.9g}, where {due:.9g} is due"
             others = [1.01 * z, 3 * z, -z, probe.point(self.rng, np.abs(z).max() or 1.0)]

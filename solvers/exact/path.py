@@ -28,7 +28,7 @@ from cvxmetric.solvers.conic import central_path
 from cvxmetric.solvers.exact import arithmetic as exact
 from cvxmetric.solvers.exact.arithmetic import Balls, Exact, midpoints
 from cvxmetric.solvers.exact.balanced import Balanced
-from cvxmetric.solvers.exact.cones import CLASSES, Cones, OutsideError
+from cvxmetric.solvers.exact.cones import CLASSES, Cones, Nonsymmetric, OutsideError
 from cvxmetric.solvers.exact.newton import Change, NewtonSystem, Pattern
 
 FLOAT_GAP = 1e-9  # relative; further on, float64 can no longer centre an iterate well
@@ -181,10 +181,15 @@ class Path:
             yield self.here
 
     def _bits_at(self, gap: Any) -> int:
-        """The Newton matrix's condition number is up to the square of 1 / mu."""
+        """The Newton matrix's condition number is up to the square of 1 / mu.
+
+        An exponential or power cone's part of it is itself the inverse of such a matrix.
+        """
+        kinds = (kind for kind, *_ in self.pattern.form.groups)
+        power = 4 if any(CLASSES[kind] is Nonsymmetric for kind in kinds) else 2
         here = self.here
         size = max(0, -exact.log2(here.tau))
-        return self.spare_bits + 2 * max(0, -exact.log2(gap * here.tau**2)) + size
+        return self.spare_bits + power * max(0, -exact.log2(gap * here.tau**2)) + size
 
     def _step(self, wanted_gap: Any) -> None:
         bits = self._bits_at(self.here.gap)
