@@ -29,6 +29,7 @@ class Best:
         self.accuracy = max(ROUNDING_SHARE * tol, 1e-14) if tol else ACCURACY
         self.feasible: Score | None = None
         self.violating: Score | None = None  # it can undercut the optimum, so lower is not better
+        self.witnessed: Score | None = None  # a violating one, beside which the ceiling is proved
         self.dual: Dual | None = None
         self.bound = problem.prior_bound()
         self.ceiling = Ceiling()
@@ -50,13 +51,17 @@ class Best:
         score = Score.of(self.problem, x, min(self.accuracy, COARSEST))
         self._add_ceiling(score.ceiling)
         if score.violation != 0:
-            if self.violating is None or self._error(score) <= self._error(self.violating):
-                self.violating = score
+            self.witnessed = score if score.ceiling is self.ceiling else self.witnessed
+            self._weigh_violating(score)
         elif self.feasible is None or score.ceiling.value <= self.feasible.ceiling.value:
             self.feasible, self.stationarity = score, math.inf
             if in_full:
                 self.measure_stationarity()
         return score
+
+    def _weigh_violating(self, score: Score) -> None:
+        if self.violating is None or self._error(score) <= self._error(self.violating):
+            self.violating = score
 
     def measure_stationarity(self) -> None:
         if self.feasible is not None and not self.problem.convex:
@@ -91,6 +96,8 @@ class Best:
         if bound > self.bound or (self.dual is None and bound == self.bound):
             self.dual, self.bound = dual, float(bound)
         self._check_bounds()
+        if self.witnessed is not None and self.witnessed is not self.violating:
+            self._weigh_violating(self.witnessed)  # a higher bound may expose the other one
 
     def _add_ceiling(self, ceiling: Ceiling) -> None:
         """Once a point is proved feasible, one that is so only to rounding counts for nothing."""
