@@ -90,7 +90,6 @@ class TestHardConstraints:
         assert lam @ np.where(step.labels > 0, -0.5, 1.5) > 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 def test_a_conflict_is_proved_beside_a_copied_and_a_constant_feature(scale):
     """The similar pair is longer than the dissimilar one, in the only direction there is."""
@@ -100,6 +99,7 @@ def test_a_conflict_is_proved_beside_a_copied_and_a_constant_feature(scale):
     assert cm.solve(step).status == "infeasible"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mu", "status"), [(0.5, "infeasible"), (1.0, "optimal")])
 def test_hard_constraints_on_few_wide_samples_are_proved(shared_data, mu, status):
     step = step_from_data(cm.load(shared_data / "nutrimouse.npz"), 80, 1000, mu=mu, C=math.inf)
