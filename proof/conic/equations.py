@@ -109,10 +109,11 @@ def gram_matrix(matrix: sparse.csr_array) -> Any:
     products = np.bincount(matrix.indices, minlength=width).astype(float) ** 2  # of each column
     is_long = products > LONG_SHARE * height**2
     is_full = products.max(initial=0.0) > DENSE_SHARE * height**2 or 2 * is_long.sum() > width
-    checkpoint(100 * products[~is_long].sum() + height**2 * is_long.sum())
     if is_full and height * max(height, is_long.sum()) <= MOST_DENSE:
+        checkpoint(100 * products[~is_long].sum() + height**2 * is_long.sum())
         long, short = matrix[:, is_long].toarray(), matrix[:, ~is_long]
         return long @ long.T + (short @ short.T).toarray()
+    checkpoint(100 * products.sum())
     gram = matrix @ matrix.T
     return gram.toarray() if gram.nnz > DENSE_SHARE * height**2 <= MOST_DENSE else gram
 
