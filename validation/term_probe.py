@@ -80,11 +80,8 @@ class Probe:
             inside = np.clip(z, *term.slopes) if isinstance(term, Loss) else term.admissible(z)
         except ValueError:
             return z
-        return (
-            inside
-            if np.abs(inside - z).max() <= tol * max(np.abs(z).max(), 1e-6 * size, 1e-6)
-            else z
-        )
+        allowed = tol * max(np.abs(z).max(), 1e-6 * size, 1e-6)
+        return inside if np.abs(inside - z).max() <= allowed else z
 
     @cached_property
     def _declared(self) -> tuple[Any, Any, list[Any]]:

@@ -66,9 +66,8 @@ class NewtonSystem:
                 else:
                     wide.append((scaling, one))
         self.rows, self.signs = sparse.vstack(factors, format="csr"), np.concatenate(signs)
-        self.may_improve = any(
-            one.suits_qr for _, one in wide
-        )  # by a QR factor, if a solve is poor
+        # By a QR factor, if a solve is poor.
+        self.may_improve = any(one.suits_qr for _, one in wide)
         self._factor(wide)
 
     def _factor(self, wide: list[tuple[Congruence, WideCone]]) -> None:

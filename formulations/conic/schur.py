@@ -32,9 +32,7 @@ class WideCone:
 
     @classmethod
     def of(cls, cone: Semidefinite, k: int, A: sparse.csr_array) -> WideCone:
-        rows = A[cone.rows[k]]
-        columns = _distinct(rows.indices)
-        return cls(cone, k, columns, rows[:, columns])
+        return cls(cone, k, *_used_columns(A[cone.rows[k]]))
 
     @cached_property
     def schur(self) -> SchurComplement:
@@ -45,9 +43,9 @@ class WideCone:
     def inverse_transpose(self) -> sparse.csr_array | None:
         """Of `part`, if each entry of the matrix is a multiple of a variable of its own."""
         part = self.part
-        is_square = part.shape == (part.nnz, part.nnz) and np.diff(part.indptr).all()
-        entries = 1 / part.data, part.indices, part.indptr
-        return sparse.csr_array(entries, part.shape) if is_square else None
+        if part.shape != (part.nnz, part.nnz) or not np.diff(part.indptr).all():
+            return None
+        return sparse.csr_array((1 / part.data, part.indices, part.indptr), part.shape)
 
     @property
     def suits_qr(self) -> bool:
@@ -93,8 +91,8 @@ class SchurComplement:
     @cached_property
     def _used(self) -> tuple[sparse.csr_array, Indices]:
         """The entries that some Y holds, and where they lie in a matrix."""
-        used = _distinct(self.each.indices)
-        return self.each[:, used], self.cone.flat[used]
+        used, part = _used_columns(self.each)
+        return part, self.cone.flat[used]
 
     def _product(self, W: Array, k: int) -> Array:
         """W'Y_k W."""
@@ -124,14 +122,13 @@ class _Kronecker:
     """The symmetric Kronecker product of W with itself, on the entries that these Ys hold."""
 
     def __init__(self, cone: Semidefinite, each: sparse.csr_array) -> None:
-        used = _distinct(each.indices)
-        self.part = each[:, used]
+        used, self.part = _used_columns(each)
         self.i, self.j = (index[used] for index in cone.triangle)
         halves = self.part.T.tocsr() / 2
         self.pieces = []
         for piece in chunks(len(used), len(used), least=256):
-            touched = _distinct(halves[piece].indices)
-            self.pieces.append((piece, touched, halves[piece][:, touched].T.tocsr()))
+            touched, block = _used_columns(halves[piece])
+            self.pieces.append((piece, touched, block.T.tocsr()))
 
     def traces(self, W: Array) -> Array:
         left, right = W[self.i], W[self.j]
@@ -143,6 +140,12 @@ class _Kronecker:
             kronecker += left.take(b, axis=1) * right.take(a, axis=1)
             result[touched] += halves @ (self.part @ kronecker).T
         return result
+
+
+def _used_columns(matrix: sparse.csr_array) -> tuple[Indices, sparse.csr_array]:
+    """The columns that hold an entry, and the matrix on those alone."""
+    used = _distinct(matrix.indices)
+    return used, matrix[:, used]
 
 
 def _distinct(indices: Indices) -> Indices:

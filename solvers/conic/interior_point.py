@@ -83,10 +83,8 @@ def _along_the_path(
                 yield offers.point(run.best.x, run.best.y)
         is_offered = error <= wanted
         if is_offered:
-            yield from offers.answer(run.best.x, run.best.y)
-            while earlier:
-                here = earlier.popitem()[1]
-                yield from offers.answer(here.x, here.y)
+            yield from _answers(offers, [run.best, *reversed(earlier.values())])
+            earlier.clear()
             wanted = error / 30
             if offers.upper - offers.lower == math.inf:
                 break  # without an interior, the path only crawls on from here
@@ -97,8 +95,13 @@ def _along_the_path(
                     earlier.setdefault(share, run.best)
     if run.iterates and not run.is_ray:
         left = [] if is_offered else [run.best]
-        for here in dict.fromkeys([*left, *reversed(earlier.values())]):
-            yield from offers.answer(here.x, here.y)
+        yield from _answers(offers, [*left, *reversed(earlier.values())])
+
+
+def _answers(offers: Offers, iterates: list[PathIterate]) -> Iterator[Iterate]:
+    """Each iterate once, since a repair is costly."""
+    for here in dict.fromkeys(iterates):
+        yield from offers.answer(here.x, here.y)
 
 
 def _counted(errors: Iterator[float]) -> Iterator[Iterate]:

@@ -156,6 +156,10 @@ class Path:
         self.pattern = pattern
         self.here = here
         self.spare_bits = SPARE_BITS + min(2 * pattern.form.spread, 32)
+        # The Newton matrix's condition number is up to the square of 1 / mu. An exponential or
+        # power cone's part of it is itself the inverse of such a matrix.
+        classes = [CLASSES[kind] for kind, *_ in pattern.form.groups]
+        self._power = 4 if Nonsymmetric in classes else 2
         self._cones: list[Cones] | None = None  # at `here`, and how many bits they have
         self._bits = 0
         self.leaps = True  # whether the last step gained several digits
@@ -181,15 +185,9 @@ class Path:
             yield self.here
 
     def _bits_at(self, gap: Any) -> int:
-        """The Newton matrix's condition number is up to the square of 1 / mu.
-
-        An exponential or power cone's part of it is itself the inverse of such a matrix.
-        """
-        kinds = (kind for kind, *_ in self.pattern.form.groups)
-        power = 4 if any(CLASSES[kind] is Nonsymmetric for kind in kinds) else 2
         here = self.here
         size = max(0, -exact.log2(here.tau))
-        return self.spare_bits + power * max(0, -exact.log2(gap * here.tau**2)) + size
+        return self.spare_bits + self._power * max(0, -exact.log2(gap * here.tau**2)) + size
 
     def _step(self, wanted_gap: Any) -> None:
         bits = self._bits_at(self.here.gap)
